@@ -121,9 +121,12 @@ class Bundler:
     def index(self) -> BundleIndex:
         return BundleIndex(self.entries, self._loss)
 
-    def chunks(self, root: int) -> Generator[bytes, None, None]:
-        """Yield the bundle of the open folder. Some chunks are empty, so that a long search can be paused."""
-        self._root = root
+    def chunks(self, root: int, offset: int = 0) -> Generator[bytes, None, None]:
+        """Yield the bundle of the open folder. Some chunks are empty, so that a long search can be paused.
+
+        `offset` is how many bytes the bundle has before these.
+        """
+        self._root, self._size = root, offset
         try:
             yield from self._walk(root, "", self._patterns)
         except _Full:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from aioyarn.clients.applications.yarn_client import YarnClient
     from aioyarn.clients.cluster import ClusterClient, connect
     from aioyarn.clients.events import JobEvents
+    from aioyarn.clients.executor.executor import Executor
     from aioyarn.clients.job import Job
     from aioyarn.clients.options import JobOptions
     from aioyarn.clients.result import JobFailed, Result
@@ -103,6 +104,7 @@ __all__ = [
     "ContainerRequest",
     "ContainerState",
     "ContainerStatus",
+    "Executor",
     "ExitStatus",
     "FileInfo",
     "FinalStatus",
@@ -180,6 +182,7 @@ _HOMES = (
     "cluster",
     "clients.applications.amrm_client",
     "clients.applications.nm_client",
+    "clients.executor.executor",
 )
 
 if not TYPE_CHECKING:

@@ -6,6 +6,7 @@ from msgspec import Meta, field
 
 from aioyarn.protocols.addresses import join_host_port
 from aioyarn.protocols.errors import InvalidRequest
+from aioyarn.protocols.functions import CALL_INPUT, Function, FunctionValue, ModuleNames
 from aioyarn.protocols.ids import ApplicationId, ContainerId, NodeId
 from aioyarn.protocols.job_files import Inputs, Patterns
 from aioyarn.protocols.launch import LaunchContext, Seconds
@@ -79,6 +80,8 @@ class JobLaunch(Record, frozen=True, gc=False):
         streams_stdin: Whether its stdin is a pipe, to which its submitter writes while it runs.
         inputs: What the `files` option puts in its folder.
         outputs: The patterns of the files to keep. None keeps all that it leaves in its own folder.
+        function: The Python function to call, in place of the context's command.
+        preload: The modules to import before a function is called. With False it gets a new interpreter.
     """
 
     cwd: Annotated[str, Meta(min_length=1, max_length=4096)]
@@ -94,11 +97,13 @@ class JobLaunch(Record, frozen=True, gc=False):
     inputs: Inputs = ()
     outputs: Patterns | None = None
     streams_stdin: bool = False
+    function: Function | None = None
+    preload: ModuleNames | bool = ()
 
     @property
     def has_files(self) -> bool:
         """Whether the job has `files` or `outputs`."""
-        return bool(self.inputs) or self.outputs is not None
+        return self.outputs is not None or any(each.name != CALL_INPUT for each in self.inputs)
 
     def __post_init__(self) -> None:
         if self.input is not None and len(self.input) > MAX_INPUT_BYTES:
@@ -272,6 +277,7 @@ class JobOutcome(Record, frozen=True):
         exec_errno: For `launch_failed`, the errno with which the kernel refused to execute the program. It is
             None if something else failed, or if the node is of version 0.1.0.
         total_usage: That of the whole job, if it may have had more attempts than are listed.
+        values: What the last run of a function has returned or raised, by rank. A command has none.
     """
 
     id: ApplicationId
@@ -285,6 +291,7 @@ class JobOutcome(Record, frozen=True):
     cause: int = 0
     exec_errno: int | None = None
     total_usage: Usage | None = None
+    values: tuple[FunctionValue, ...] = ()
 
     @property
     def ok(self) -> bool:

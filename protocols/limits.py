@@ -18,12 +18,13 @@ class QueueLimits(Record, frozen=True, gc=False):
     """The settings of a container's queue that its node enforces. `max_disk` is in MiB.
 
     `is_memory_capped` says that the queue or one above it has a maximum for memory. The node then spends more
-    on measuring exactly.
+    on measuring exactly. `max_memory` is the least of those maxima, in MiB, apart from any for a node label.
     """
 
     max_disk: int | None = None
     max_processes: int | None = None
     is_memory_capped: bool = False
+    max_memory: int | None = None
 
 
 NO_LIMITS = QueueLimits()

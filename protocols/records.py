@@ -6,6 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from aioyarn.protocols.functions import FunctionValue
 from aioyarn.protocols.ids import ApplicationId, AttemptId, ContainerId, NodeId
 from aioyarn.protocols.job_files import KeptFiles
 from aioyarn.protocols.launch import LaunchContext, Seconds
@@ -291,6 +292,7 @@ class ContainerEnded(Record, frozen=True, gc=False):
     measured: Measured = NOT_MEASURED  # Of all the processes that it has had.
     usage: Usage = NO_USAGE  # The resource manager sets this, to all that it has charged for the container.
     files: KeptFiles | None = None  # What a job has left in its folder, if anything.
+    value: FunctionValue | None = None  # It is set for every container of a function.
 
 
 class ContainerStatus(Record, frozen=True):

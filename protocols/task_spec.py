@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import replace
 
+from aioyarn.protocols.functions import Function, ModuleNames
 from aioyarn.protocols.job_files import Inputs, Patterns, check_input_names, size_of_inputs
 from aioyarn.protocols.jobs import MAX_INPUT_BYTES, MAX_RETRIES, JobSpec
 from aioyarn.protocols.launch import LaunchContext, Seconds
@@ -15,7 +16,7 @@ from aioyarn.protocols.wire import Record
 
 _Count = Annotated[int, Meta(ge=0, le=MAX_AMOUNT)]
 _BYTES_PER_SPEC = 500  # An estimate, apart from its text and its input.
-_OF_LAUNCH = ("cwd", "input", "disk", "kill_grace", "outputs")
+_OF_LAUNCH = ("cwd", "input", "disk", "kill_grace", "outputs", "function", "preload")
 _OF_JOB = ("label", "timeout", "retries", "retry_delay", "rerun")
 
 
@@ -26,6 +27,7 @@ class TaskSpec(Record, frozen=True):
         env: Is added to the sweep's variables.
         resources: Is added to the sweep's named resources. GPUs are among them.
         inputs: The task's `files`, which are added to the sweep's.
+        function: What the task calls, if its command is a Python function.
         refusal: Why its queue does not allow these options. The resource manager sets this, and the task then
             fails without running.
     """
@@ -46,6 +48,8 @@ class TaskSpec(Record, frozen=True):
     inputs: Inputs = ()
     outputs: Patterns | None = None
     refusal: Annotated[str, Meta(max_length=MAX_DIAGNOSTICS)] = ""
+    function: Function | None = None
+    preload: ModuleNames | bool | None = None
 
     @property
     def size(self) -> int:
@@ -57,8 +61,14 @@ class TaskSpec(Record, frozen=True):
             self.cwd or "",
             self.refusal,
             *(self.outputs or ()),
+            *(self.preload if isinstance(self.preload, tuple) else ()),
         )
-        return _BYTES_PER_SPEC + sum(map(len, texts)) + len(self.input or b"") + size_of_inputs(self.inputs)
+        data = (
+            len(self.input or b"")
+            + size_of_inputs(self.inputs)
+            + (self.function.size if self.function else 0)
+        )
+        return _BYTES_PER_SPEC + sum(map(len, texts)) + data
 
     def applied_to(self, sweep: JobSpec, command: list[str]) -> JobSpec:
         """Return the task as a job. Raises `InvalidRequest` if its environment or its size is malformed."""

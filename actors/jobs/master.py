@@ -187,9 +187,10 @@ class Master(ABC):
                 self._finish_stopped()
 
     def drop_input(self) -> bool:
-        """Free the stdin and `files` of an ended job, which stays in the history. Say whether it had any."""
-        if had_input := bool(self._spec.launch.input or self._spec.launch.inputs):
-            self._spec = replace(self._spec, launch=replace(self._spec.launch, input=None, inputs=()))
+        """Free the stdin, `files` and call of an ended job, which stays in the history. Say if it had any."""
+        launch = self._spec.launch
+        if had_input := bool(launch.input or launch.inputs or launch.function):
+            self._spec = replace(self._spec, launch=replace(launch, input=None, inputs=(), function=None))
         return had_input
 
     # What each kind of master decides for itself.
@@ -265,7 +266,9 @@ class Master(ABC):
         The resource manager sends a restored run's launch only if the node turns out not to have it.
         """
         spec = spec or self._spec
-        run = TaskRun(self.effects, self.history, saved, spec.timeout)
+        # A worker's timeout is for each of its calls, and only its launcher knows when one begins.
+        is_worker = spec.launch.function is not None and spec.launch.function.is_worker
+        run = TaskRun(self.effects, self.history, saved, None if is_worker else spec.timeout)
         for attempt in saved.attempts:
             self._runs[attempt.container_id] = run
         what = context, launch or spec.launch, spec
@@ -297,4 +300,4 @@ class Master(ABC):
                 variables = shared | {"AIOYARN_RANK": str(attempt.rank)}
                 if by_rank:
                     variables |= by_rank[attempt.rank]
-                self.effects.append(Start(attempt.container_id, context, launch, variables, run.timeout))
+                self.effects.append(Start(attempt.container_id, context, launch, variables, spec.timeout))

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from aioyarn.actors.jobs.effects import Alarm, AlarmKey, AlarmPurpose, CancelAlarm, Effect, Stop
 from aioyarn.actors.jobs.history import AttemptHistory
+from aioyarn.protocols.functions import FunctionValue
 from aioyarn.protocols.jobs import Attempt, JobOutcome
 from aioyarn.protocols.messages.node import TIMED_OUT
 from aioyarn.protocols.output import MAX_REPLICAS_WITH_INLINE_OUTPUT, Output
@@ -160,6 +161,7 @@ class TaskRun:
         if replicas > 1 and self._first_failed_rank is not None and reason is not self._stop_reason:
             diagnostics = f"Replica {cause} of {replicas} failed first.\n{diagnostics}"
         reports = [self._reports[rank] for rank in range(replicas)]
+        is_function = any(each.value is not None for each in reports)
         return JobOutcome(
             self._history.job,
             reason,
@@ -171,6 +173,7 @@ class TaskRun:
             tuple([self._output_to_keep(each.stderr) for each in reports]),
             cause,
             exec_errno=report.exec_errno,
+            values=tuple([each.value or FunctionValue() for each in reports]) if is_function else (),
         )
 
     def _output_to_keep(self, output: Output) -> Output:

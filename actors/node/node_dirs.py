@@ -11,6 +11,7 @@ from aioyarn.actors.node.container.spawn import folder_name
 from aioyarn.actors.node.folders import remove_tree
 from aioyarn.actors.node.local_disk import find_logs, log_folder
 from aioyarn.protocols.details import FoundLogs
+from aioyarn.protocols.messages.launcher import FORK_SERVER_PREFIX
 
 
 class NodeDirs(Struct, frozen=True):
@@ -58,6 +59,11 @@ def delete_unused(folder: str, containers: Collection[ContainerCheckpoint]) -> N
         in_use["work"].add(outer)
         if inner:
             in_use.setdefault(f"work/{outer}", set()).add(inner)
+    if any(each.launch.job and each.launch.job.function for each in containers):
+        with contextlib.suppress(FileNotFoundError):  # The launcher removes a fork server's folder itself.
+            in_use["work"].update(
+                each for each in os.listdir(f"{folder}/work") if each.startswith(FORK_SERVER_PREFIX)
+            )
     for part, names in in_use.items():
         with contextlib.suppress(FileNotFoundError):
             for name in sorted(set(os.listdir(f"{folder}/{part}")) - names):

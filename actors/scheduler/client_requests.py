@@ -12,6 +12,7 @@ from aioyarn.actors.scheduler.configuration import PreparedChange, RunningConfig
 from aioyarn.actors.scheduler.elastic_pool import explain_with_pool, survey
 from aioyarn.actors.scheduler.engine.reports import details
 from aioyarn.actors.scheduler.engine.reports.explain import explain_activation_limit
+from aioyarn.actors.scheduler.engine.reports.room import is_room_wanted
 from aioyarn.actors.scheduler.engine.reports.summaries import queue_reports
 from aioyarn.actors.scheduler.granting import GrantLoop
 from aioyarn.actors.scheduler.groups import GroupCache
@@ -31,7 +32,13 @@ T = TypeVar("T")
 _Step = Callable[[], FromScheduler | None]
 
 # The answers to these must not be out of date, so all that can be granted is granted first.
-_NEEDING_ALL_GRANTS = (client.ListQueues, client.GetSchedulingInfo, client.ExplainApplication, SurveyPool)
+_NEEDING_ALL_GRANTS = (
+    client.ListQueues,
+    client.GetSchedulingInfo,
+    client.ExplainApplication,
+    SurveyPool,
+    monitor.IsRoomWanted,
+)
 
 
 class ClientRequests:
@@ -166,6 +173,8 @@ class ClientRequests:
                 return queries.list_queue_paths(engine, request.name)
             case monitor.DescribeQueues():
                 return queries.describe_queues(engine, request.paths)
+            case monitor.IsRoomWanted():
+                return is_room_wanted(engine, request.worker, set(request.own), request.is_idle)
             case monitor.DescribeDemand():
                 return queries.describe_demand(engine, request.applications)
             case GetUsageHistory():

@@ -205,6 +205,7 @@ _JOB_FLAGS = {
         option.help,
     )
     for name, option in OPTIONS.items()
+    if option.has_flag
 }
 
 

@@ -3,11 +3,13 @@
 import asyncio
 import numbers
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from datetime import timedelta
-from typing import Any, TypeVar, Unpack
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, Unpack, cast
 
 import anyio.to_thread
+from msgspec import Meta
 from msgspec.structs import replace
 
 from aioyarn.actors.rpc.server import RpcServer
@@ -19,7 +21,15 @@ from aioyarn.clients.events import JobEvents
 from aioyarn.clients.finding import search_jobs
 from aioyarn.clients.job import Job
 from aioyarn.clients.job_tracker import withdraw_and_wait
-from aioyarn.clients.options import MAPREDUCE_RETRIES, JobOptions, job_spec, lists_job_options
+from aioyarn.clients.options import (
+    MAPREDUCE_RETRIES,
+    OPTIONS,
+    JobOptions,
+    Runnable,
+    argv_of,
+    job_spec,
+    lists_job_options,
+)
 from aioyarn.clients.queue_changes import set_queue_request
 from aioyarn.clients.result import Result, fetch_result
 from aioyarn.clients.service import Service, service_spec
@@ -29,17 +39,26 @@ from aioyarn.clients.sweep import Sweep
 from aioyarn.clients.sweep_feeder import Commands
 from aioyarn.clients.transitions import Transitions
 from aioyarn.clients.usage import Moment, read_totals, usage_request
-from aioyarn.protocols.errors import ConfigError
+from aioyarn.protocols.errors import ConfigError, InvalidRequest
 from aioyarn.protocols.ids import ApplicationId
 from aioyarn.protocols.jobs import JobSpec, JobStatus, RestartPolicy, SweepSpec
 from aioyarn.protocols.launch import Command, Seconds
 from aioyarn.protocols.messages import admin, client
+from aioyarn.protocols.messages.monitor import MAX_WORKERS
 from aioyarn.protocols.queues import Queues
 from aioyarn.protocols.records import NodeReport, QueueReport
+from aioyarn.protocols.settings import did_you_mean
 from aioyarn.protocols.usage import Usage
 from aioyarn.protocols.values import brief_repr, is_path
 
+if TYPE_CHECKING:
+    from aioyarn.clients.executor.executor import Executor
+
+T = TypeVar("T")
 JobT = TypeVar("JobT", bound=Job)
+
+# A worker is no single piece of work, and the executor has its stdin.
+_NOT_FOR_EXECUTORS = ("replicas", "key", "after", "start_at", "lifetime", "input", "outputs", "shell")
 
 
 class ClusterClient(Session):
@@ -75,11 +94,12 @@ class ClusterClient(Session):
 
     @lists_job_options()
     @on_own_loop
-    async def run(self, command: Command, **options: Unpack[JobOptions]) -> Result:
+    async def run(self, command: Runnable, **options: Unpack[JobOptions]) -> Result:
         """Submit a job and wait for it. Cancelling the caller cancels the job, and waits until it is gone.
 
         Args:
-            command: A list of strings, bytes or paths. With `shell=True` it may be one string.
+            command: A list of strings, bytes or paths. With `shell=True` it may be one string. Or a function
+                that takes no arguments, such as a `functools.partial`, whose `Result` then has a `value`.
             **options: The keywords below.
 
         Returns:
@@ -103,12 +123,87 @@ class ClusterClient(Session):
             raise
         return await fetch_result(link, outcome)
 
+    @lists_job_options("shell")
+    async def call(
+        self,
+        function: Callable[..., Coroutine[Any, Any, T] | T],
+        /,
+        *args: Any,
+        **options: Unpack[JobOptions],
+    ) -> T:
+        """Call a Python function as a job, in a process of its own, and return its value.
+
+        This is `run` and then `Result.value`. Cancelling the caller cancels the job.
+
+        Args:
+            function: Anything that `cloudpickle` can pickle: a lambda, a closure or an `async def` too. For
+                keyword arguments, use `functools.partial`.
+            *args: Its arguments.
+            **options: The keywords below.
+
+        Raises:
+            Exception: Whatever the function has raised, with its traceback.
+            JobFailed: It has ended in another way, as by its `timeout` or its `memory`.
+            Rejected: The job may not queue, or could never run. `QueueFull` means try later.
+            KeyConflict: The `key` belongs to other work.
+            InvalidRequest: An argument is wrong, or cannot be pickled.
+            TypeError: A keyword is unknown.
+        """
+        if not callable(function):
+            raise InvalidRequest(
+                f"call() needs a function, not {brief_repr(function)}. For a command, use run()"
+            )
+        if unknown := sorted(options.keys() - OPTIONS.keys()):
+            raise TypeError(
+                f"A job has no option {unknown[0]!r}.{did_you_mean(unknown[0], OPTIONS)} "
+                "To give the function a keyword, use functools.partial"
+            )
+        result = await self.run(partial(function, *args) if args else function, **options)
+        return cast(T, result.value)
+
+    @lists_job_options(*_NOT_FOR_EXECUTORS)
+    def executor(
+        self,
+        max_workers: int | None = None,
+        *,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[object] = (),
+        **options: Unpack[JobOptions],
+    ) -> "Executor":
+        """Return a `concurrent.futures.Executor` whose workers are jobs. None starts before the first call.
+
+        Args:
+            max_workers: The most workers at once. Default: as many as the queue grants.
+            initializer: A function that each new worker calls first.
+            initargs: Its arguments.
+            **options: The keywords below. `timeout`, `retries` and `rerun` apply to each call, and the others
+                to each worker.
+
+        Raises:
+            InvalidRequest: An argument is wrong. The cluster's refusals come in the futures.
+            TypeError: A keyword is unknown.
+        """
+        from aioyarn.clients.executor.executor import Executor
+        from aioyarn.clients.executor.pool import WorkerPool
+        from aioyarn.clients.functions.packing import pickled
+
+        if unfit := [name for name in _NOT_FOR_EXECUTORS if name in options]:
+            raise InvalidRequest(f"An executor takes no {unfit[0]}. That is for call, run, submit and map")
+        most = argument("max_workers", max_workers, Annotated[int, Meta(ge=1, le=MAX_WORKERS)] | None)
+        if not (initializer is None or callable(initializer)) or not isinstance(initargs, Iterable):
+            raise InvalidRequest("initializer must be a function, and initargs a tuple of its arguments")
+        spec = job_spec((), **options)
+        spec = replace(spec, name=spec.name if spec.is_named else "executor")
+        first = pickled(partial(initializer, *initargs) if initializer else type(None), "The initializer")
+        return Executor(WorkerPool(self, spec, first, most))
+
     @lists_job_options()
-    async def submit(self, command: Command, *, stdin: bool = False, **options: Unpack[JobOptions]) -> Job:
+    async def submit(self, command: Runnable, *, stdin: bool = False, **options: Unpack[JobOptions]) -> Job:
         """Submit a job, and return once it is queued. The job goes on if this client leaves.
 
         Args:
-            command: A list of strings, bytes or paths. With `shell=True` it may be one string.
+            command: A list of strings, bytes or paths. With `shell=True` it may be one string. Or a function
+                that takes no arguments, such as a `functools.partial`, whose `Result` then has a `value`.
             stdin: Stream the command's input through `Job.stdin`. The job is then cancelled if this client
                 leaves before it has closed that. It does not go with `input`, `key` or `replicas`.
             **options: The keywords below.
@@ -130,8 +225,8 @@ class ClusterClient(Session):
         """Run many commands as one job. Nothing starts until the sweep is entered or iterated over.
 
         Args:
-            commands: An iterable of commands, sync or async and even endless. It is read only a little ahead
-                of the commands that run. A `Task` in place of a command has options of its own.
+            commands: An iterable of commands or functions, sync or async and even endless. It is read only a
+                little ahead of the commands that run. A `Task` in place of a command has options of its own.
             **options: The keywords below. `name`, `lifetime`, `after`, `start_at` and `key` apply to the
                 whole sweep, and the others to each command.
 
@@ -146,7 +241,7 @@ class ClusterClient(Session):
         spec = replace(spec, name=spec.name if spec.is_named else "sweep", work=SweepSpec())
         return Sweep(self, spec, commands, bool(options.get("shell")))
 
-    @lists_job_options("replicas", "retries")
+    @lists_job_options("replicas", "retries", "preload")
     async def service(
         self,
         command: Command,
@@ -177,11 +272,12 @@ class ClusterClient(Session):
             TypeError: A keyword is unknown.
         """
         work = service_spec(health, health_interval, restart, options.pop("retries", None))
-        service = await self._submit(Service, replace(job_spec(command, **options), work=work))
+        spec = job_spec(argv_of(command, shell=False) if callable(command) else command, **options)
+        service = await self._submit(Service, replace(spec, work=work))
         service._shell = bool(options.get("shell"))
         return service
 
-    @lists_job_options("replicas", "retries", "files", "outputs", "input")
+    @lists_job_options("replicas", "retries", "files", "outputs", "input", "preload")
     async def mapreduce(
         self,
         *,

@@ -9,6 +9,8 @@ from hashlib import blake2b
 from msgspec.structs import replace
 
 from aioyarn.protocols import codec
+from aioyarn.protocols.functions import CALL_INPUT
+from aioyarn.protocols.job_files import InputFile
 from aioyarn.protocols.jobs import DIGEST_BYTES, Fingerprint
 from aioyarn.protocols.task_spec import TaskSpec
 
@@ -23,6 +25,17 @@ def fingerprint(**parts: object) -> Fingerprint:
     A part that is empty or false is left out. So a new option that is not used matches older work.
     """
     return {name: digest(value) for name, value in parts.items() if value}
+
+
+def digest_of_call(call: object) -> bytes:
+    from aioyarn.clients.functions.identity import call_digest
+
+    return call_digest(call)
+
+
+def without_call(inputs: tuple[InputFile, ...]) -> tuple[InputFile, ...]:
+    """Leave out a function's pickle, which may differ for the same work. `digest_of_call` stands for it."""
+    return tuple(each for each in inputs if each.name != CALL_INPUT)
 
 
 class TaskNames:
@@ -44,4 +57,5 @@ class TaskNames:
 
 
 def _in_order(own: TaskSpec) -> TaskSpec:
-    return replace(own, env=dict(sorted(own.env.items())), resources=dict(sorted(own.resources.items())))
+    env, resources = dict(sorted(own.env.items())), dict(sorted(own.resources.items()))
+    return replace(own, env=env, resources=resources, function=None, inputs=without_call(own.inputs))

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 
 from aioyarn.protocols.errors import InvalidRequest
+from aioyarn.protocols.functions import CALL_INPUT
 from aioyarn.protocols.job_files import (
     MAX_OUTPUT_PATTERNS,
     InputFile,
@@ -36,6 +37,8 @@ def parse_inputs(option: str, files: object) -> tuple[InputFile, ...]:
 
 
 def _input(name: str, source: object) -> InputFile:
+    if name.partition("/")[0] == CALL_INPUT:
+        raise InvalidRequest(f"files: the name {CALL_INPUT!r} is kept for a function's arguments")
     if isinstance(source, bytes | bytearray | memoryview):
         return InputFile(name, bytes(source))
     if isinstance(source, JobOutput):

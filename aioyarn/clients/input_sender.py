@@ -19,8 +19,9 @@ from aioyarn.actors.bundling import OPEN_FOLDER, Bundler, describe_kind, opened
 from aioyarn.actors.runtime.steps import Steps
 from aioyarn.actors.runtime.system import ActorSystem
 from aioyarn.clients.file_sender import Content, FileSender
-from aioyarn.clients.fingerprints import fingerprint
+from aioyarn.clients.fingerprints import fingerprint, without_call
 from aioyarn.protocols.errors import InvalidRequest, Rejected
+from aioyarn.protocols.functions import CALL_INPUT
 from aioyarn.protocols.job_files import MAX_JOB_FILE_BYTES, InputFile
 from aioyarn.protocols.jobs import JobSpec
 from aioyarn.protocols.messages.files import CHUNK_BYTES
@@ -49,7 +50,8 @@ class InputSender:
         inputs, work = await self.send(spec.launch.inputs, spec.user), spec.fingerprint
         if work is not None:
             # A sent file's id is made from its content, and stays the same for as long as keys do.
-            work = {**work, **fingerprint(files=[replace(each, is_executable=False) for each in inputs])}
+            files = [replace(each, is_executable=False) for each in without_call(inputs)]
+            work = {**work, **fingerprint(files=files)}
         return replace(spec, launch=replace(spec.launch, inputs=inputs), fingerprint=work)
 
     async def send(self, inputs: tuple[InputFile, ...], user: str | None) -> tuple[InputFile, ...]:
@@ -119,6 +121,8 @@ def _naming(each: InputFile) -> Iterator[None]:
     except (OSError, ValueError, Rejected) as error:
         kind = type(error) if isinstance(error, Rejected) else InvalidRequest
         cause = getattr(error, "strerror", None) or error
+        if each.name == CALL_INPUT:
+            raise kind(f"Cannot send the function and its arguments: {cause}") from None
         raise kind(f"files[{each.name!r}]: cannot send {each.path or 'it'}: {cause}") from None
 
 

@@ -15,15 +15,27 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import cache
-from typing import Annotated, Any, NamedTuple, Protocol, TypedDict, TypeVar, Unpack, cast, get_args
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    NamedTuple,
+    Protocol,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    cast,
+    get_args,
+)
 
 from msgspec.structs import replace
 
 from aioyarn.clients.arguments import Duration, argument, checked, checker, flag
-from aioyarn.clients.fingerprints import fingerprint
+from aioyarn.clients.fingerprints import digest_of_call, fingerprint
 from aioyarn.clients.input_files import FileName, FileSource, parse_inputs, parse_patterns
 from aioyarn.clients.job import Job
 from aioyarn.protocols.errors import InvalidRequest
+from aioyarn.protocols.functions import MAX_IMPORTS, ModuleNames
 from aioyarn.protocols.ids import ApplicationId
 from aioyarn.protocols.jobs import MAX_START_AT, Fingerprint, JobLaunch, JobSpec
 from aioyarn.protocols.launch import Command, LaunchContext, describe_command, to_argv
@@ -33,9 +45,14 @@ from aioyarn.protocols.sandbox import GUARD, Sandbox, SandboxChoice
 from aioyarn.protocols.settings import did_you_mean
 from aioyarn.protocols.values import brief_repr
 
+if TYPE_CHECKING:
+    from aioyarn.clients.functions.packing import PackedCall
+
 MAPREDUCE_RETRIES = 3  # The default of `retries` in a map/reduce job.
 
 StartTime = datetime | float | timedelta  # A number is Unix seconds, and a `timedelta` counts from now.
+
+Runnable = Command | Callable[[], object]  # What a job may run: a program, or a Python function.
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
@@ -49,12 +66,14 @@ class JobOption(NamedTuple):
         convert: Takes the option's name and the caller's value, and returns the value to use or raises
             `InvalidRequest`. Most options need none, since the type of their field is check enough.
         flag: The flag's name, if it is not the option's own.
+        has_flag: False for an option that is of no use to a command.
     """
 
     default: Any
     help: str
     convert: Callable[[str, Any], Any] | None = None
     flag: str | None = None
+    has_flag: bool = True
 
 
 class JobHandle(Protocol):
@@ -113,6 +132,20 @@ def _sandbox(option: str, value: object) -> object:
     if value is None or isinstance(value, Sandbox | bool) or (isinstance(value, str) and value == GUARD):
         return value
     raise InvalidRequest(f'{option} must be a Sandbox, True, False or "{GUARD}", not {brief_repr(value)}')
+
+
+def _module_names(option: str, value: object) -> object:
+    if isinstance(value, bool):
+        return value and ()
+    if value is None:
+        return ()
+    if not isinstance(value, str | bytes | Mapping) and isinstance(value, Iterable):
+        with suppress(InvalidRequest):
+            return argument(option, list(value), ModuleNames)
+    raise InvalidRequest(
+        f'{option} must be False or a list of up to {MAX_IMPORTS} modules such as ["sklearn.svm"], '
+        f"not {brief_repr(value)}"
+    )
 
 
 class JobOptions(TypedDict, total=False):
@@ -208,6 +241,16 @@ class JobOptions(TypedDict, total=False):
         ),
     ]
     input: Annotated[bytes | None, JobOption(None, "What the command reads on stdin.", _bytes)]
+    preload: Annotated[
+        Iterable[str] | bool,
+        JobOption(
+            (),
+            "Modules to import ahead for a function, beyond those that are learned. With False, each call "
+            "gets a new interpreter.",
+            _module_names,
+            has_flag=False,
+        ),
+    ]
     shell: Annotated[bool, JobOption(False, "Run the command as one /bin/sh command line.", flag)]
 
 
@@ -230,7 +273,7 @@ def _field_checker(name: str) -> Callable[[object], Any]:
     return checker(name, (_SPEC_FIELDS | _LAUNCH_FIELDS)[name])
 
 
-def job_spec(command: Command, /, **given: Unpack[JobOptions]) -> JobSpec:
+def job_spec(command: Runnable, /, **given: Unpack[JobOptions]) -> JobSpec:
     """Check a command and the options that were given, and return the spec to submit.
 
     Raises `TypeError` for an unknown option, and `InvalidRequest`, naming the option, for a wrong value.
@@ -247,7 +290,10 @@ def job_spec(command: Command, /, **given: Unpack[JobOptions]) -> JobSpec:
             launch[key] = _field_checker(key)(value)
         else:
             options[key] = value
-    argv = argv_of(command, options["shell"])
+    if callable(command):
+        argv, launch["function"], launch["inputs"] = _packed(command, options["shell"])
+    else:
+        argv = argv_of(command, options["shell"])
     env = {**(os.environ if options["inherit_env"] else {}), **(options["env"] or {})}
     cwd = _working_directory(options["cwd"])
     name = options["name"] or describe_command(argv[2] if options["shell"] and argv else argv) or "N/A"
@@ -256,7 +302,8 @@ def job_spec(command: Command, /, **given: Unpack[JobOptions]) -> JobSpec:
     if options["after"] is not None:
         spec["after"], spec["failed_dependency"] = _dependencies(options["after"])
     if options["files"] or options["outputs"] is not None:
-        launch["inputs"], launch["outputs"] = options["files"] or (), options["outputs"]
+        launch["inputs"] = (*launch.get("inputs", ()), *(options["files"] or ()))
+        launch["outputs"] = options["outputs"]
         sources = (each.output for each in launch["inputs"] if each.output and not each.output.containers)
         after = tuple(dict.fromkeys((*spec.get("after", ()), *(each.job for each in sources))))
         spec["after"] = argument("after", after, _SPEC_FIELDS["after"])
@@ -276,10 +323,18 @@ def job_spec(command: Command, /, **given: Unpack[JobOptions]) -> JobSpec:
         is_named=options["name"] is not None,
         **spec,
     )
-    return job if job.key is None else replace(job, fingerprint=_fingerprint(job, options))
+    return job if job.key is None else replace(job, fingerprint=_fingerprint(job, command, options))
 
 
-def _fingerprint(job: JobSpec, options: Mapping[str, Any]) -> Fingerprint:
+def _packed(function: Callable[[], object], shell: bool) -> "PackedCall":
+    from aioyarn.clients.functions.packing import pack_call
+
+    if shell:
+        raise InvalidRequest("shell=True is for a command line, and this is a function")
+    return pack_call(function)
+
+
+def _fingerprint(job: JobSpec, command: Runnable, options: Mapping[str, Any]) -> Fingerprint:
     """Say what the work under a key is: the options that decide its result, and not how it is scheduled.
 
     Only what the caller has named counts. The inherited variables and the default `cwd` differ between two
@@ -287,6 +342,7 @@ def _fingerprint(job: JobSpec, options: Mapping[str, Any]) -> Fingerprint:
     """
     return fingerprint(
         command=job.context.command,
+        function=callable(command) and digest_of_call(command),
         env=[(name, job.context.env[name]) for name in sorted(options["env"] or ())],
         inherit_env=options["inherit_env"],
         cwd=options["cwd"] is not None and job.launch.cwd,
@@ -311,6 +367,8 @@ def in_callers_folder(spec: JobSpec) -> JobSpec:
 
 def argv_of(command: Command, shell: bool) -> list[str]:
     """Return the words to execute. With `shell` they begin with `/bin/sh -c`."""
+    if callable(command):
+        raise InvalidRequest("A function is for call, run, submit, map and executor. This needs a command")
     if not shell:
         return to_argv(command)
     # As in `subprocess`: nothing is substituted, and further words are the script's $0, $1 and so on.

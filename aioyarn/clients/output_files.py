@@ -16,7 +16,8 @@ from aioyarn.actors.runtime.steps import Steps
 from aioyarn.clients.logs import read_slots
 from aioyarn.protocols.bundles import FileListing, PlacedEntry, read_index
 from aioyarn.protocols.errors import InvalidRequest, LogsGone
-from aioyarn.protocols.job_files import FILES_STREAM, BundleIndex, FileInfo, plain_name
+from aioyarn.protocols.functions import FunctionValue
+from aioyarn.protocols.job_files import FILES_STREAM, BundleEntry, BundleIndex, FileInfo, plain_name
 from aioyarn.protocols.jobs import Attempt
 from aioyarn.protocols.messages.client import HoldOutput, ReadLog
 from aioyarn.protocols.states import Reason
@@ -96,8 +97,16 @@ class RunFiles:
             offset += len(chunk)
             yield chunk
 
+    async def value(self, rank: int, value: FunctionValue) -> bytes:
+        """Return what a replica's function has returned or raised. Raises `LogsGone`."""
+        if value.is_inline:
+            return value.inline
+        return await self._read_whole(PlacedEntry(rank, BundleEntry("", value.size)))
+
     async def read(self, name: str) -> bytes:
-        file = await self.find(name)
+        return await self._read_whole(await self.find(name))
+
+    async def _read_whole(self, file: PlacedEntry) -> bytes:
         with self.held(file.rank):
             chunks = [chunk async for chunk in self.chunks(file)]
         return await run_sync(b"".join, chunks) if len(chunks) > 1 else b"".join(chunks)

@@ -6,6 +6,8 @@ from typing import Any, Self, cast
 
 from aioyarn.actors.rpc.connection import Link
 from aioyarn.actors.runtime.loops import Loop
+from aioyarn.clients.functions.fetching import FetchedValues, fetch_values
+from aioyarn.clients.functions.values import NoValue, unpack_frame
 from aioyarn.clients.input_files import FileName, name_in_folder
 from aioyarn.clients.job_files import HasFiles
 from aioyarn.clients.job_tracker import loop_of
@@ -13,7 +15,7 @@ from aioyarn.clients.logs import LogReader
 from aioyarn.clients.output_files import RunFiles
 from aioyarn.clients.output_holds import HeldOutput
 from aioyarn.protocols.bundles import containers_with_files
-from aioyarn.protocols.errors import InvalidState, LogsGone, YarnError
+from aioyarn.protocols.errors import AccessDenied, InvalidState, LogsGone, YarnError
 from aioyarn.protocols.ids import ApplicationId
 from aioyarn.protocols.job_files import JobOutput
 from aioyarn.protocols.jobs import Attempt, JobOutcome, Stream
@@ -27,6 +29,9 @@ MAX_RESULT_BYTES = 32 * MIB
 _SHOWN_BYTES = 200
 # A result keeps its way to its files under these names. They are no fields, so that it stays plain data.
 _SOURCE, _FILES = "_source", "_files"
+# A function's result has its `FetchedValues` under the first name, and what has been unpickled under the
+# second.
+_VALUES, _UNPICKLED = "_values", "_unpickled"
 
 
 @dataclass(frozen=True, repr=False)
@@ -70,8 +75,51 @@ class Result(HasFiles):
 
     @property
     def ok(self) -> bool:
-        """Whether the command exited by itself with 0, and none of its output was lost."""
-        return self.reason is Reason.EXITED and self.exit_code == 0 and not self.output_lost
+        """Whether the command exited by itself with 0, or the function returned, and no output was lost."""
+        has_succeeded = self.exit_code == 0 and (_VALUES not in vars(self) or not self.container_exit_status)
+        return self.reason is Reason.EXITED and has_succeeded and not self.output_lost
+
+    @property
+    def value(self) -> Any:
+        """What the function has returned: with replicas, that of rank 0. It is unpickled on first use.
+
+        If the function has raised an exception, this raises that. It raises `JobFailed` if the job has ended
+        in another way, `InvalidState` for a command, and `AccessDenied` if a user's token submitted the
+        function and this client has another token.
+        """
+        return self._value_of(0)
+
+    @property
+    def values(self) -> list[Any]:
+        """What each replica of the function has returned, by rank. It raises as `value` does."""
+        return [self._value_of(0), *map(self._value_of, range(1, len(vars(self)[_VALUES].by_rank)))]
+
+    def _value_of(self, rank: int) -> Any:
+        fetched: FetchedValues | None = vars(self).get(_VALUES)
+        if fetched is not None and fetched.tenant is not None:
+            raise AccessDenied(
+                f"A token of user {fetched.tenant} has submitted {self.id}. Unpickling its value would run "
+                "that user's code here, so only a client with such a token may"
+            )
+        rank = fetched.cause if fetched is not None and not self.ok else rank
+        if fetched is None or self.reason is not Reason.EXITED or not fetched.by_rank[rank]:
+            self.check()
+            raise InvalidState(f"{self.id} has no value: it is not one call of a function")
+        unpickled = vars(self).setdefault(_UNPICKLED, {})
+        try:
+            if rank not in unpickled:
+                unpickled[rank] = unpack_frame(fetched.by_rank[rank])
+        except NoValue as error:
+            raise JobFailed(f"{self._title} has no value. {error}", self) from error.__cause__
+        value, raised = unpickled[rank]
+        if raised is not None:
+            raise raised
+        self.check()
+        return value
+
+    @property
+    def _title(self) -> str:
+        return f"Job {self.id}" if self.index is None else f"Task {self.index} of job {self.id}"
 
     def check(self) -> Self:
         """Return this result if it is `ok`.
@@ -80,9 +128,8 @@ class Result(HasFiles):
             JobFailed: The command did not exit with 0, or its output was lost.
         """
         if not self.ok:
-            what = "Job" if self.index is None else f"Task {self.index} of job"
             how = "has lost output" if self.output_lost and self.exit_code == 0 else "failed"
-            summary = f"{what} {self.id} {how} (reason: {self.reason}, exit code: {self.exit_code})"
+            summary = f"{self._title} {how} (reason: {self.reason}, exit code: {self.exit_code})"
             raise JobFailed(f"{summary}\n{self.diagnostics}".rstrip(), self)
         return self
 
@@ -125,7 +172,9 @@ class Result(HasFiles):
         return cast(RunFiles, vars(self)[_FILES])
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name not in (_SOURCE, _FILES)}
+        return {
+            name: value for name, value in vars(self).items() if name not in (_SOURCE, _FILES, _UNPICKLED)
+        }
 
     def __repr__(self) -> str:
         stdout, stderr = (
@@ -221,6 +270,10 @@ async def fetch_result(
     held = held or HeldOutput(link)
     held.add(outcome)
     stdout, stderr = await fetch("stdout"), await fetch("stderr")
+    values = await fetch_values(link, outcome) if outcome.values else None
+    if values is not None and values.loss:
+        is_lost = True
+        notes.append(values.loss)
     if not is_too_long:
         held.confirm(outcome)
     kind: type[Result] = Result if index is None else SweepResult
@@ -240,4 +293,6 @@ async def fetch_result(
         usage=outcome.usage,
     )
     vars(result)[_SOURCE] = link, outcome.last_run
+    if values is not None:
+        vars(result)[_VALUES] = values
     return result

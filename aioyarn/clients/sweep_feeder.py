@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from aioyarn.actors.rpc.calls import PendingCall
 from aioyarn.actors.rpc.connection import Link
 from aioyarn.actors.rpc.retry import retry
-from aioyarn.clients.fingerprints import TaskNames
+from aioyarn.clients.fingerprints import TaskNames, digest_of_call
 from aioyarn.clients.input_sender import InputSender
-from aioyarn.clients.options import argv_of
+from aioyarn.clients.options import Runnable, argv_of
 from aioyarn.clients.output_holds import HeldOutput
 from aioyarn.clients.task import Task
 from aioyarn.protocols.errors import (
@@ -28,7 +28,7 @@ from aioyarn.protocols.errors import (
 )
 from aioyarn.protocols.ids import ApplicationId
 from aioyarn.protocols.jobs import JobOutcome, JobSpec, TaskResult
-from aioyarn.protocols.launch import Command, LaunchContext
+from aioyarn.protocols.launch import LaunchContext
 from aioyarn.protocols.messages.client import (
     MAX_COMMANDS_PER_FEED,
     MAX_EARLIER_NAMES_PER_FEED,
@@ -42,7 +42,7 @@ from aioyarn.protocols.states import ExitStatus
 from aioyarn.protocols.task_spec import TaskSpec
 from aioyarn.protocols.wire import AnswerT
 
-Commands = Iterable[Command | Task] | AsyncIterable[Command | Task]
+Commands = Iterable[Runnable | Task] | AsyncIterable[Runnable | Task]
 
 _CHARACTERS_PER_FEED = 2**20
 
@@ -119,13 +119,16 @@ class SweepFeeder:
             self._is_exhausted = True
             self._send()
 
-    async def _take_from(self, source: AsyncIterable[Command | Task]) -> None:
+    async def _take_from(self, source: AsyncIterable[Runnable | Task]) -> None:
         async for command in source:
-            own = command._spec if isinstance(command, Task) else None
+            try:
+                argv, own, identity = self._unpack(command)
+            except InvalidRequest as error:
+                raise InvalidRequest(f"Command {self._taken} of the sweep: {error}") from error.__cause__
             if own is not None and own.inputs and not self._is_stopped:
                 own = await self._with_files_sent(own)
             if not self._is_stopped:
-                self._add(command, own)
+                self._add(argv, own, identity)
             while self._feeding and (
                 len(self._unsent) >= MAX_COMMANDS_PER_FEED or self._unsent_characters > _CHARACTERS_PER_FEED
             ):
@@ -192,22 +195,36 @@ class SweepFeeder:
             task.cancel()
         self._note_progress()
 
-    def _add(self, command: Command | Task, own: TaskSpec | None) -> None:
-        shell = self._shell
+    def _unpack(self, command: Runnable | Task) -> tuple[list[str], TaskSpec | None, list[str]]:
+        """Check an item. Return its words, its own options, and the words that name it under a key."""
+        shell, own = self._shell, None
         if isinstance(command, Task):
-            shell, command = shell if command._shell is None else command._shell, command.command
-        try:
-            argv = argv_of(command, shell)
-            if own is None:
-                LaunchContext(argv, self._spec.context.env)
-            else:
-                own.applied_to(self._spec, argv)
-            if not argv:
-                raise InvalidRequest("The command is empty")
-        except InvalidRequest as error:
-            raise InvalidRequest(f"Command {self._taken} of the sweep: {error}") from None
+            shell, own, command = (
+                shell if command._shell is None else command._shell,
+                command._spec,
+                command.command,
+            )
+        if callable(command):
+            from aioyarn.clients.functions.packing import pack_call
+
+            argv, function, inputs = pack_call(command)
+            own = replace(
+                own or TaskSpec(), function=function, inputs=(*(own.inputs if own else ()), *inputs)
+            )
+            identity = [*argv, digest_of_call(command).hex()] if self._has_key else argv
+        else:
+            argv = identity = argv_of(command, shell)
+        if own is None:
+            LaunchContext(argv, self._spec.context.env)
+        else:
+            own.applied_to(self._spec, argv)
+        if not argv:
+            raise InvalidRequest("The command is empty")
+        return argv, own, identity
+
+    def _add(self, argv: list[str], own: TaskSpec | None, identity: list[str]) -> None:
         if self._has_key:
-            self._names.add(argv, own)
+            self._names.add(identity, own)
         size = sum(map(len, argv)) + len(argv) + (own.size if own else 0)
         self._unsent.append((self._taken, _Taken(argv, own, size)))
         self._taken += 1
@@ -352,6 +369,6 @@ def _may_go_on(outcome: JobOutcome) -> bool:
     return has_finished or outcome.diagnostics.endswith(SWEEP_ABANDONED)
 
 
-async def _as_async(commands: Iterable[Command | Task]) -> AsyncIterator[Command | Task]:
+async def _as_async(commands: Iterable[Runnable | Task]) -> AsyncIterator[Runnable | Task]:
     for command in commands:
         yield command

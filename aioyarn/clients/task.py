@@ -5,9 +5,8 @@ from typing import Any, Unpack, cast
 from msgspec.structs import replace
 
 from aioyarn.clients.arguments import checked
-from aioyarn.clients.options import OPTIONS, JobOptions, job_spec, lists_job_options
+from aioyarn.clients.options import OPTIONS, JobOptions, Runnable, job_spec, lists_job_options
 from aioyarn.protocols.errors import InvalidRequest
-from aioyarn.protocols.launch import Command
 from aioyarn.protocols.resources import GPU
 from aioyarn.protocols.task_spec import TaskSpec
 
@@ -33,7 +32,7 @@ class Task:
 
     __slots__ = ("_shell", "_spec", "command", "options")
 
-    def __init__(self, command: Command, **options: Unpack[JobOptions]) -> None:
+    def __init__(self, command: Runnable, **options: Unpack[JobOptions]) -> None:
         for name in options:
             if name in OPTIONS and name not in TASK_OPTIONS:
                 raise InvalidRequest(f"{name} applies to a whole sweep: give it to map(), not to a Task")

@@ -5,6 +5,7 @@ and an object in its result that has async methods becomes a twin. So a new meth
 here. `docs/tools/reference/sync_stub.py` follows the same rules to write the types.
 """
 
+import concurrent.futures
 import dataclasses
 import inspect
 import re
@@ -126,6 +127,8 @@ def members_of(kind: type, below: type | None = None) -> dict[str, Any]:
 
 
 def needs_twin(kind: type) -> bool:
+    if issubclass(kind, concurrent.futures.Executor):  # It blocks already, and libraries check for its class.
+        return False
     return kind in _twins or _has_async_members(cast(Hashable, kind))
 
 
@@ -203,6 +206,8 @@ def _blocking_method(kind: type, name: str, method: Callable[..., Any]) -> Calla
             return await value if inspect.iscoroutine(value) else value
 
         value = _call(thread, work)
+        if name == "call":  # The value is the function's own.
+            return value
         return self if value is target else blocking(value, thread)
 
     def next_item(self: BlockingHandle) -> Any:

@@ -10,11 +10,17 @@ from typing import Literal
 
 from msgspec import field
 
+from aioyarn.protocols.functions import Function
 from aioyarn.protocols.output import Output
 from aioyarn.protocols.sandbox import TenantAccess
 from aioyarn.protocols.stdin import StdinPiece, StdinProgress
 from aioyarn.protocols.usage import NOT_MEASURED, Measured
 from aioyarn.protocols.wire import Message, Record, wire_tag
+
+VALUE_FILE = "value"  # In the folder of a function's container.
+FORK_SERVER_PREFIX = (
+    "fork-"  # The start of the name of a fork server's folder, which lies among the containers'.
+)
 
 
 class ProcessMessage(Message, frozen=True):
@@ -48,6 +54,8 @@ class Limits(Record, frozen=True, gc=False):
         in_capped_queue: Whether its memory counts towards a queue's maximum, and so must be exact.
         processes: The most processes and threads that it may have at once.
         disk: The most that it may keep in `folders`.
+        user: Whose it is. This is set only `in_capped_queue`, and for a function.
+        queue_memory: Its queue's `max_memory`, which its user's fork servers must not make it pass.
     """
 
     node: str = ""
@@ -59,6 +67,27 @@ class Limits(Record, frozen=True, gc=False):
     processes: int | None = None
     disk: int | None = None
     folders: tuple[str, ...] = ()
+    user: str = ""
+    queue_memory: int | None = None
+
+
+class FunctionLaunch(Record, frozen=True, gc=False):
+    """What a `Spawn` has more if its process is to call a Python function.
+
+    Attributes:
+        folder: The container's folder, in which the launcher keeps the value.
+        call_path: The file that holds the call, unless `function` does.
+        preload: The job's option of that name.
+        may_fork: Whether a fork server may start it.
+        shipped: The modules that the job's `files` may hold, or None if it has no such files.
+    """
+
+    function: Function
+    folder: str
+    call_path: str = ""
+    preload: tuple[str, ...] = ()
+    may_fork: bool = True
+    shipped: tuple[str, ...] | None = None
 
 
 @wire_tag("Spawn")
@@ -90,6 +119,7 @@ class Spawn(ProcessMessage, frozen=True):
     timeout: float = math.inf
     expires_at: float = math.inf
     streams_stdin: bool = False
+    function: FunctionLaunch | None = None
 
 
 @wire_tag("SetExpiry")
@@ -304,6 +334,7 @@ class Exited(ProcessMessage, frozen=True):
     If nothing ran, `exit_code` is None, `error` says why, and `exec_errno` is set if it was `exec` that
     failed. `terminated` means that the launcher ended the process. `error` then says why, unless the host
     asked for it. `at` is when the tree was gone, by the machine's own clock in epoch seconds.
+    A function's `value` stays in its `VALUE_FILE`, unless it is inline.
     """
 
     exit_code: int | None
@@ -315,6 +346,7 @@ class Exited(ProcessMessage, frozen=True):
     exec_errno: int | None = None
     at: float | None = None
     measured: Measured = NOT_MEASURED
+    value: Output = Output()
 
 
 @wire_tag("Kept")

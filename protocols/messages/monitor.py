@@ -30,6 +30,7 @@ from aioyarn.protocols.wire import AnswerT, wire_tag
 
 PAGE_SIZE = 100
 MAX_TASKS_PER_PAGE = 1000
+MAX_WORKERS = 1024  # Of one executor.
 
 
 @wire_tag("WhoAmI")
@@ -131,6 +132,19 @@ class DescribeAccess(SchedulerRequest[list[QueueAccess]], frozen=True):
 
     user: Name
     paths: Annotated[list[str], Meta(max_length=PAGE_SIZE)]
+
+
+@wire_tag("IsRoomWanted")
+class IsRoomWanted(SchedulerRequest[bool], frozen=True):
+    """Ask whether a worker of an executor should end, so that another application gets its room.
+
+    The applications in `own` are that executor's. A worker that `is_idle` leaves even if its queue has less
+    than its share.
+    """
+
+    worker: ApplicationId
+    own: Annotated[list[ApplicationId], Meta(max_length=MAX_WORKERS)] = []
+    is_idle: bool = False
 
 
 @wire_tag("DescribeDemand")

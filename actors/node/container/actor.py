@@ -3,7 +3,7 @@
 import contextlib
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ import anyio
 from msgspec.structs import replace
 
 from aioyarn.actors.bus import ListenerBus
-from aioyarn.actors.node.container import effects
+from aioyarn.actors.node.container import effects, functions
 from aioyarn.actors.node.container.checkpoint import ContainerCheckpoint
 from aioyarn.actors.node.container.deadlines import Deadlines
 from aioyarn.actors.node.container.health import ServiceMonitor
@@ -35,6 +35,7 @@ from aioyarn.actors.rpc.local import LocalLink
 from aioyarn.actors.runtime.actor import Actor, Ref, handles
 from aioyarn.actors.runtime.clock import Timer
 from aioyarn.actors.runtime.log import Log
+from aioyarn.protocols.functions import CALL_INPUT
 from aioyarn.protocols.jobs import SERVICE_VERSION, HealthState
 from aioyarn.protocols.messages import container as messages
 from aioyarn.protocols.messages import launcher
@@ -171,6 +172,8 @@ class ContainerActor(Actor):
         report = ContainerEnded(self._id, exit_status, diagnostics, *ending, measured=self._usage.total)
         if self._files is not None:
             report = self._files.added_to(report)
+        if self._launch.job is not None and self._launch.job.function is not None:
+            report = functions.with_value(report, self._launch, last.value)
         resource = None if self._launch.job else self._launch.resource
         states, self._unreported_states = self._unreported_states, []
         self._node.tell(messages.ContainerFinished(states, report, self._log_bytes, resource, last.at))
@@ -287,7 +290,7 @@ class ContainerActor(Actor):
             self._placing.cancel()
         if job is not None:
             self._files = self._files or JobFiles(self, self._config, self._launch, self._log_prefix)
-        files, ending = self._files, (self._last_exit.exit_code is not None, self._machine.exit_status)
+        files, ending = self._files, (self._last_exit, self._machine.exit_status)
 
         async def remove_directory() -> None:
             if files is None:
@@ -388,17 +391,19 @@ class ContainerActor(Actor):
             return
 
         async def place_inputs() -> None:
-            self.soon(partial(self._inputs_placed, await files.place(message.links)))
+            self.soon(partial(self._inputs_placed, await files.place(message.links), message.links))
 
         if self._machine.state is State.LOCALIZING:
             self._placing = self.spawn(place_inputs)
 
-    def _inputs_placed(self, failure: str) -> None:
-        self._localizer.tell(KeepOnly(self))  # The job has copies of its own.
+    def _inputs_placed(self, failure: str, cached: Mapping[str, str]) -> None:
+        # The job has copies of its files. Only a function's call is read straight from the cache.
+        call = {CALL_INPUT: cached[CALL_INPUT]} if CALL_INPUT in cached else {}
+        self._localizer.tell(KeepOnly(self, frozenset(call.values())))
         if failure:
             self._fire(Event.RESOURCE_FAILED, failure)
         else:
-            self._fire(Event.RESOURCE_LOCALIZED, {})
+            self._fire(Event.RESOURCE_LOCALIZED, call)
 
     @handles(LocalizationFailed)
     def _localization_failed(self, message: LocalizationFailed) -> None:

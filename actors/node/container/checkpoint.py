@@ -45,6 +45,8 @@ class ContainerCheckpoint(Record, frozen=True):
         input.
         """
         job = replace(launch.job, input=None) if launch.job and service is None else launch.job
+        if job is not None and job.function is not None:
+            job = replace(job, function=replace(job.function, call=b""))
         launch = replace(launch, context=_NO_CONTEXT, job=job)
         return cls(node, launch, machine, service, times_out_at, measured)
 

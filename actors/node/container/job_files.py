@@ -13,10 +13,12 @@ from aioyarn.actors.node.localization.localizer import LocalizationFailed
 from aioyarn.actors.runtime.actor import Actor
 from aioyarn.actors.runtime.steps import Steps
 from aioyarn.protocols.bundles import describe_problems
+from aioyarn.protocols.functions import CALL_INPUT
 from aioyarn.protocols.job_files import FILES_STREAM, KeptFiles
 from aioyarn.protocols.launch import LocalResource, Visibility
 from aioyarn.protocols.messages.container import NodeConfig
 from aioyarn.protocols.messages.files import SentFile
+from aioyarn.protocols.messages.launcher import Exited
 from aioyarn.protocols.messages.node import LaunchContainer
 from aioyarn.protocols.records import MAX_DIAGNOSTICS, ContainerEnded
 from aioyarn.protocols.states import ExitStatus
@@ -52,6 +54,8 @@ class JobFiles:
 
     async def place(self, cached: Mapping[str, str]) -> str:
         """Put the inputs in the job's folder. Return why that has failed, or ""."""
+        if all(each.name == CALL_INPUT for each in self._job.inputs):
+            return ""
         try:
             async with (
                 self._one_at_a_time,
@@ -62,22 +66,26 @@ class JobFiles:
             return str(error)
         return ""
 
-    async def collect(self, has_run: bool, exit_status: int) -> int:
+    async def collect(self, exit: Exited, exit_status: int) -> int:
         """Bundle what the job has left, once its processes are gone. Return the bundle's size."""
         job, folder = self._job, self._folder
+        value_bytes = 0 if exit.value.is_inline else exit.value.size
+        is_wanted = job.has_files or bool(value_bytes)
         async with self._one_at_a_time:
-            if not has_run or job.outputs == () or not (job.in_own_folder or job.outputs):
+            if exit.exit_code is None or not (folder.may_have_outputs or value_bytes):
                 return 0
             if exit_status in (ExitStatus.KILLED_EXCEEDED_DISK, ExitStatus.ABORTED):
                 cause = "its node stopped it" if exit_status == ExitStatus.ABORTED else "of their size"
-                self._kept = KeptFiles(0, f"Its files were not kept, because {cause}", job.has_files)
+                self._kept = KeptFiles(0, f"Its files were not kept, because {cause}", is_wanted)
                 return 0
-            async with Steps(self._in_thread, folder.collect(self._disk_limit)) as steps:
+            async with Steps(self._in_thread, folder.collect(self._disk_limit, value_bytes)) as steps:
                 await steps.finish()
         loss = describe_problems(folder.index, are_lost=True)[:_MAX_NOTE_CHARACTERS]
         self._refusals = describe_problems(folder.index, are_lost=False)[:_MAX_NOTE_CHARACTERS]
+        if value_bytes and folder.size and not job.has_files:
+            loss = ""  # The value is whole, and the rest may be scratch.
         if folder.size or loss:
-            self._kept = KeptFiles(folder.size, loss, job.has_files)
+            self._kept = KeptFiles(folder.size, loss, is_wanted)
         return folder.size
 
     def added_to(self, report: ContainerEnded) -> ContainerEnded:

@@ -26,9 +26,11 @@ from aioyarn.actors.bundling import (
 )
 from aioyarn.actors.node.on_behalf import open_for
 from aioyarn.protocols import bundles, codec
+from aioyarn.protocols.functions import CALL_INPUT
 from aioyarn.protocols.job_files import MAX_KEPT_BYTES, BundleEntry, BundleIndex, InputFile, plain_name
 from aioyarn.protocols.jobs import JobLaunch
 from aioyarn.protocols.messages.files import CHUNK_BYTES
+from aioyarn.protocols.messages.launcher import VALUE_FILE
 from aioyarn.protocols.sandbox import OWN_FOLDERS, WORK_FOLDER, Confinement, outermost
 
 # These two lie in the container's own folder, beside the `OWN_FOLDERS`, where the job cannot write.
@@ -101,14 +103,15 @@ class JobFolder:
 
     def place(self, cached: Mapping[str, str], most_bytes: float) -> Generator[None, None, None]:
         """Copy each input from its `data`, or from its path in the node's cache. Raises `InputError`."""
-        name = self._job.inputs[0].name
+        inputs = [each for each in self._job.inputs if each.name != CALL_INPUT]
+        name = inputs[0].name
         try:
             for folder in OWN_FOLDERS:
                 os.makedirs(f"{self._own_folder}/{folder}", exist_ok=True)
             os.chmod(self._own_folder, 0o700)
             with self._open() as root:
                 may_write = self._permission(to_write=True)
-                for each in self._job.inputs:
+                for each in inputs:
                     name = each.name
                     for entry, read in _contents(each, cached.get(name)):
                         name = plain_name(f"{each.name}/{entry.name}", "the name")
@@ -170,40 +173,51 @@ class JobFolder:
 
     # Outputs.
 
-    def collect(self, most_bytes: float) -> Generator[None, None, None]:
-        """Make the bundle, unless the node did so before a restart. A failure is noted in `index`."""
+    @property
+    def may_have_outputs(self) -> bool:
+        return self._job.outputs != () and (self._job.in_own_folder or bool(self._job.outputs))
+
+    def collect(self, most_bytes: float, value_bytes: int = 0) -> Generator[None, None, None]:
+        """Make the bundle, unless the node did so before a restart. A failure is noted in `index`.
+
+        With `value_bytes`, the bundle begins with a function's value, which its index does not list.
+        """
         try:
             if not os.path.exists(self._bundle):
-                yield from self._make_bundle(most_bytes)
+                yield from self._make_bundle(most_bytes, value_bytes)
             with contextlib.suppress(FileNotFoundError), opened(self._bundle, OPEN_FILE) as file:
                 self.index, self.size = _index_of(file), os.fstat(file).st_size
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
             self.index = BundleIndex(loss=f"Its files could not be kept: {cause}")
 
-    def _make_bundle(self, most_bytes: float) -> Iterator[None]:
+    def _make_bundle(self, most_bytes: float, value_bytes: int) -> Iterator[None]:
         is_swapped = self._job.in_own_folder and os.path.islink(self._path)
-        if self._job.in_own_folder and not is_swapped and not os.path.isdir(self._path):
+        is_gone = self._job.in_own_folder and not is_swapped and not os.path.isdir(self._path)
+        if is_gone and not value_bytes:
             return
         os.makedirs(self._own_folder, 0o700, exist_ok=True)  # The launcher removes it if it is empty.
-        draft = f"{self._own_folder}/{_DRAFT}"
-        with opened(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as file:
-            if is_swapped:
+        draft = f"{self._own_folder}/{VALUE_FILE if value_bytes else _DRAFT}"
+        with opened(draft, os.O_WRONLY | os.O_APPEND | (0 if value_bytes else os.O_CREAT)) as file:
+            os.ftruncate(file, value_bytes)
+            if is_gone or not self.may_have_outputs:
+                _write_all(file, bundles.encode_index(BundleIndex()))
+            elif is_swapped:
                 index = BundleIndex([BundleEntry(".", problem=LINK_TO_ELSEWHERE)])
                 _write_all(file, bundles.encode_index(index))
             else:
                 with self._open() as root:
-                    bundler = self._bundler(most_bytes)
-                    with contextlib.closing(bundler.chunks(root)) as chunks:
+                    bundler = self._bundler(most_bytes, value_bytes)
+                    with contextlib.closing(bundler.chunks(root, value_bytes)) as chunks:
                         for chunk in chunks:
                             _write_all(file, chunk)
                             yield
-                if bundler.index == BundleIndex():
+                if bundler.index == BundleIndex() and not value_bytes:
                     return
         os.makedirs(os.path.dirname(self._bundle), 0o700, exist_ok=True)
         os.rename(draft, self._bundle)
 
-    def _bundler(self, most_bytes: float) -> Bundler:
+    def _bundler(self, most_bytes: float, value_bytes: int) -> Bundler:
         inputs: _Versions = {}
         if self._job.inputs and self._job.outputs is None:
             with (
@@ -212,7 +226,7 @@ class JobFolder:
             ):
                 inputs = codec.decode_value(file.read(), _Versions)
         # A stream of the logs may take as much of the room, and leaves the rest to other containers.
-        room = disk_space.measure(self._own_folder).spare * 2 // 3
+        room = disk_space.measure(self._own_folder).spare * 2 // 3 + value_bytes
         # Links and sparse files take no room in the folder, but each is copied whole. So the limit of the
         # folder must hold for the bundle too.
         most, too_much = min(

@@ -48,6 +48,8 @@ def launcher_limits(node: NodeConfig, launch: LaunchContainer, folders: tuple[st
         processes=queue.max_processes or (DEFAULT_MAX_PROCESSES if is_tenant else None),
         disk=disk * MIB if disk and folders else None,
         folders=folders if disk else (),
+        user=launch.user if queue.is_memory_capped or (launch.job and launch.job.function) else "",
+        queue_memory=queue.max_memory and queue.max_memory * MIB,
     )
 
 

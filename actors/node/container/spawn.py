@@ -2,7 +2,7 @@
 
 from collections.abc import Set
 
-from aioyarn.actors.node.container import environment, limits, tenant
+from aioyarn.actors.node.container import environment, functions, limits, tenant
 from aioyarn.actors.node.container.state_machine import Version
 from aioyarn.actors.node.launcher.handle import python_command
 from aioyarn.protocols.messages.container import NodeConfig
@@ -39,8 +39,8 @@ def folder_name(launch: LaunchContainer) -> str:
 
 
 def container_folder(node: NodeConfig, launch: LaunchContainer) -> str:
-    """Return the folder that is removed with the container, or "" for a host's job, which has none."""
-    has_folder = launch.job is None or has_own_folder(launch)
+    """Return the folder that is removed with the container, or "" for a host's command, which has none."""
+    has_folder = launch.job is None or launch.job.function is not None or has_own_folder(launch)
     return f"{node.folder}/work/{folder_name(launch)}" if has_folder else ""
 
 
@@ -65,7 +65,7 @@ def make_spawn(
     for name in secrets:
         variables[name] = f"{cwd}/.{name.lower()}"
     inherited = node.environment
-    if launch.confinement is not None or (job is not None and job.limit_threads):
+    if launch.confinement is not None or (job is not None and (job.limit_threads or job.function)):
         inherited = inherited | limits.thread_variables(launch, context)
     if own_folder:
         inherited = tenant.with_own_folder(inherited, launch.confinement, own_folder)
@@ -73,6 +73,8 @@ def make_spawn(
     argv, env = environment.command_line(context, inherited, variables)
     if job is not None and job.streaming:
         argv = python_command("aioyarn.mapreduce.task")
+    if (function := functions.function_launch(launch, folder, version.links)) is not None:
+        argv = functions.interpreter_command()
     own_log_dir = None if job else log_dir
     return Spawn(
         container=str(launch.container),
@@ -90,4 +92,5 @@ def make_spawn(
         is_last_process=bool(own_folder) and job is not None and job.probe is None,
         tenant=tenant.tenant_access(launch, version, node.folder, own_folder, own_log_dir),
         limits=limits.launcher_limits(node, launch, tuple(filter(None, (folder, own_log_dir)))),
+        function=function,
     )

@@ -108,8 +108,10 @@ def _runtime_folders() -> tuple[str, ...]:
         # Not the whole prefix, which may be /usr, or a project's folder that was made a virtual environment.
         parts = ("bin", "lib", "lib64", "libexec", "include", "share", "ssl/cacert.pem", "pyvenv.cfg")
         folders += [os.path.join(prefix, part) for part in parts]
-    # Map/reduce tasks and masters import these, which an editable install keeps outside the prefix.
-    for name in ("aioyarn", "aioyarn.actors", "aioyarn.protocols", "msgpack", "msgspec", "psutil"):
+    # Functions, map/reduce tasks and masters import these, which an editable install keeps outside the
+    # prefix.
+    ours = "aioyarn", "aioyarn.actors", "aioyarn.protocols"
+    for name in (*ours, "cloudpickle", "msgpack", "msgspec", "psutil", "tblib"):
         if (spec := find_spec(name)) and spec.origin:
             folders.append(os.path.dirname(spec.origin))
     return tuple(dict.fromkeys(each for each in folders if os.path.isabs(each) and os.path.exists(each)))

@@ -5,9 +5,9 @@ a command, and so that containers can outlive it. `link`, `handle`, `channel` an
 the host.
 
 All other modules run in the launcher. Read `server.py` first: it is the main loop. `spawning` and `programs`
-start a container, for a tenant with `own_folders` and `confinement`. `trees` finds its processes (with
-`tags`, `pids` and `processes`), `limits` holds them to their quotas, and `recovery_state` and `state_folder`
-keep them for a host that restarts. `endings` ends them, and `kill_switches` and `watchdog` have the kernel do
-that if the launcher cannot. Every cluster waits for these modules to load, so they import only each other and
-`protocols`: no asyncio, no actors and no `dataclasses`.
+start a container, for a tenant with `own_folders` and `confinement`, and for a Python function with
+`functions`. `trees` finds its processes (with `tags`, `pids` and `processes`), `limits` holds them to their
+quotas, and `recovery_state` and `state_folder` keep them for a host that restarts. `endings` ends them, and
+`kill_switches` and `watchdog` have the kernel do that if the launcher cannot. Every cluster waits for these
+modules to load, so they import only each other and `protocols`: no asyncio, no actors and no `dataclasses`.
 """

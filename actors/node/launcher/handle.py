@@ -55,15 +55,20 @@ def python_command(module: str, *arguments: str) -> list[str]:
     """Return the command that calls the `main` of one of our modules in a new, isolated interpreter."""
     script = _BOOTSTRAP.format(module=module, end=1 + len(arguments))
     flags = ["-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}"]
-    return [sys.executable, *flags, "-c", script, *arguments, *_import_roots()]
+    return [
+        sys.executable,
+        *flags,
+        "-c",
+        script,
+        *arguments,
+        *import_roots("aioyarn", "msgpack", "msgspec", "psutil"),
+    ]
 
 
 @cache
-def _import_roots() -> list[str]:
-    """Return the folders of the packages that the new interpreter needs. It gets no more of `sys.path`."""
-    origins = (
-        spec.origin for name in ("aioyarn", "msgpack", "msgspec", "psutil") if (spec := find_spec(name))
-    )
+def import_roots(*packages: str) -> list[str]:
+    """Return the folders of the packages that a new interpreter needs. It gets no more of `sys.path`."""
+    origins = (spec.origin for name in packages if (spec := find_spec(name)))
     return list(dict.fromkeys(os.path.dirname(os.path.dirname(origin)) for origin in origins if origin))
 
 

@@ -21,8 +21,8 @@ from aioyarn.protocols.wire import Message
 START_SECONDS = 60
 _DETACH_SECONDS = 2
 _CANNOT_CONFINE = (
-    "This node's launcher is still that of version 0.1.0, which cannot confine a job or stream its stdin. "
-    "It is replaced once the jobs that it runs have ended"
+    "This node's launcher is still that of version 0.1.0, which cannot confine a job, stream its stdin or "
+    "call a function. It is replaced once the jobs that it runs have ended"
 )
 _UNKNOWN_TO_0_1_0 = (messages.ProlongLease, messages.SetExpiry, messages.MarkReconciled, messages.Detach)
 
@@ -253,8 +253,8 @@ class LauncherLink(Actor):
 
     def _send_launch(self, launch: Launch) -> None:
         """Send a launch to the ready launcher. One that does not fit in a frame fails alone."""
-        container, frames = launch.spawn.container, []
-        if self._is_outdated and (launch.spawn.own_folder or launch.spawn.streams_stdin):
+        spawn, container, frames = launch.spawn, launch.spawn.container, []
+        if self._is_outdated and (spawn.own_folder or spawn.streams_stdin or spawn.function):
             launch.owner.tell(messages.Exited(container, None, error=_CANNOT_CONFINE))
             return
         try:

@@ -25,7 +25,7 @@ class OwnFolders:
         parent, temporary = os.path.dirname(folder), env.get("TMPDIR", "")
         if is_nested:
             parent = os.path.dirname(parent)
-        if len(os.fsencode(temporary)) > _MAX_TMPDIR_BYTES and temporary.startswith(f"{folder}/"):
+        if len(os.fsencode(temporary)) > _MAX_TMPDIR_BYTES and temporary.startswith(f"{parent}/"):
             with contextlib.suppress(OSError):
                 return env | {"TMPDIR": self._link_to(parent) + temporary.removeprefix(parent)}
         return env

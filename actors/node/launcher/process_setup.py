@@ -7,7 +7,7 @@ import signal
 from importlib import import_module
 
 from aioyarn.actors.node import folders
-from aioyarn.actors.node.launcher import confinement
+from aioyarn.actors.node.launcher import confinement, functions
 from aioyarn.actors.node.launcher.state_folder import FINISH_SIGNAL
 
 
@@ -42,7 +42,7 @@ def import_everything() -> None:
     """Load all the code that the launcher may need later. A redeploy replaces or deletes the files."""
     import pkgutil
 
-    confining = pkgutil.iter_modules(confinement.__path__, f"{confinement.__name__}.")
-    for module in (*(each.name for each in confining), "tempfile", "psutil"):
+    ours = (pkgutil.iter_modules(each.__path__, f"{each.__name__}.") for each in (confinement, functions))
+    for module in (*(each.name for package in ours for each in package), "tempfile", "psutil"):
         with contextlib.suppress(Exception):  # The job that needs it will report why it cannot be had.
             import_module(module)

@@ -17,6 +17,7 @@ import socket
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from aioyarn.actors.node.launcher import process_setup, processes
 from aioyarn.actors.node.launcher.accounting import Reaper
@@ -29,13 +30,17 @@ from aioyarn.actors.node.launcher.limits.monitor import LimitMonitor
 from aioyarn.actors.node.launcher.outputs import OutputPipes
 from aioyarn.actors.node.launcher.own_folders import remove_if_empty
 from aioyarn.actors.node.launcher.recovery_state import LAPSED, RecoveryState
-from aioyarn.actors.node.launcher.spawning import ProcessTree, Spawner, SpawnError
+from aioyarn.actors.node.launcher.spawning import ProcessTree, Spawner, SpawnError, Starter
 from aioyarn.actors.node.launcher.state_folder import FINISH_SIGNAL, StateFolder
 from aioyarn.actors.node.launcher.trees import TreeTracker, signal_tree
 from aioyarn.actors.node.launcher.watchdog import Watchdog
 from aioyarn.protocols import codec
 from aioyarn.protocols.messages import launcher as messages
+from aioyarn.protocols.output import Output
 from aioyarn.protocols.wire import Message
+
+if TYPE_CHECKING:
+    from aioyarn.actors.node.launcher.functions.starter import FunctionStarter
 
 # A new process runs this long before its pipes are watched and its start is announced. Most short commands
 # are over by then, so their start and end wake the host once, not twice.
@@ -47,6 +52,7 @@ _FULL_DISK_RETRY_SECONDS = 1
 _MAX_SIGNALS_PER_READ = 256
 _MAX_ERROR_CHARACTERS = 4096
 _NEVER = math.inf
+_NO_VALUE = Output()
 
 
 class Launcher:
@@ -75,6 +81,7 @@ class Launcher:
         )
         self._outputs = OutputPipes(self._selector, self._send)
         self._inputs = InputPipes(self._selector, self._send)
+        self._functions: FunctionStarter | None = None  # It is made for the first function.
         # Containers that a dead host left without a checkpoint. The next host is told nothing of them.
         self._abandoned: set[str] = set()
         self._poll_at = 0.0
@@ -103,6 +110,8 @@ class Launcher:
                 self._tracker.note_new_processes()
                 self._spawner.tidy(now)
                 self._outputs.retry_stalled()
+                if self._functions is not None:
+                    self._functions.tidy(now)
                 if now >= self._import_at:
                     self._import_at = _NEVER
                     process_setup.import_everything()
@@ -120,6 +129,8 @@ class Launcher:
                 self._announce(tree)
                 self._outputs.watch(tree)
         self._spawner.own_folders.close()
+        if self._functions is not None:
+            self._functions.close()
         if self._cgroups is not None:
             self._cgroups.close()
 
@@ -181,16 +192,19 @@ class Launcher:
             return
         self._host.close()
         self._recovery.lose_host(time.monotonic())
+        if self._functions is not None:
+            self._functions.lose_host()
         for tree in self._trees.values():
-            if tree.container not in self._recovery:
+            if tree.container not in self._recovery and not tree.is_fork_server:
                 self._abandoned.add(tree.container)
                 self._cut_grace(tree)
                 self._terminate(tree)
 
     def _send(self, message: messages.ProcessMessage) -> None:
-        self._recovery.record_event(message)
-        if message.container not in self._abandoned:
-            self._host.send(message)
+        for each in (message,) if self._functions is None else self._functions.for_host(message):
+            self._recovery.record_event(each)
+            if each.container not in self._abandoned:
+                self._host.send(each)
 
     def _handle_signals(self, descriptor: int) -> None:
         numbers = os.read(descriptor, _MAX_SIGNALS_PER_READ)
@@ -212,7 +226,10 @@ class Launcher:
         """
         while (message := self._host.take()) is not None:
             if isinstance(message, messages.Spawn):
-                self._spawn(message)
+                if message.function is None:
+                    self._spawn(message)
+                else:
+                    self._function_starter().start(message)
                 return
             if isinstance(message, messages.RECOVERY_COMMANDS):
                 self._recovery.apply(message)
@@ -224,6 +241,8 @@ class Launcher:
             # If the tree has ended, its `Exited` is on the way and answers this message too.
             if tree := self._trees.get(message.container):
                 self._handle_for_tree(tree, message)
+            elif self._functions is not None:
+                self._functions.hold(message)
 
     def _handle_for_tree(self, tree: ProcessTree, message: Message) -> None:
         match message:
@@ -251,19 +270,39 @@ class Launcher:
 
     # Starting a container.
 
-    def _spawn(self, request: messages.Spawn) -> None:
+    def _function_starter(self) -> "FunctionStarter":
+        if self._functions is None:
+            from aioyarn.actors.node.launcher.functions.fork_server import LauncherParts
+            from aioyarn.actors.node.launcher.functions.starter import FunctionStarter
+
+            parts = LauncherParts(
+                self._selector,
+                self._spawner,
+                self._limits,
+                self._inputs,
+                self._spawn,
+                self._handle_for_tree,
+                self._send,
+            )
+            self._functions = FunctionStarter(parts, self._tracker.finds_every_process)
+        return self._functions
+
+    def _spawn(
+        self, request: messages.Spawn, starter: Starter | None = None, forked: int = 0
+    ) -> ProcessTree | None:
+        """Start a container, or report why not. The arguments are those of the spawner and the monitor."""
         now = time.monotonic()
         if self._recovery.has_lapsed(now):
             self._send(messages.Exited(request.container, None, terminated=True, error=LAPSED))
-            return
+            return None
         self._lapsed_at = None
         try:
-            start = partial(self._switches.spawn, partial(self._spawner.spawn, request, now))
-            tree = self._limits.spawn(request, start)
+            start = partial(self._switches.spawn, partial(self._spawner.spawn, request, now, starter))
+            tree = self._limits.spawn(request, start, forked)
         except Exception as error:  # No error in one spawn may take the other containers down.
             errno = error.exec_errno if isinstance(error, SpawnError) else None
             self._send(messages.Exited(request.container, None, error=_describe(error), exec_errno=errno))
-            return
+            return None
         self._recovery.record_event(request)
         self._trees[tree.container] = self._trees_by_pid[tree.pid] = tree
         self._unannounced[tree] = None
@@ -274,6 +313,7 @@ class Launcher:
         self._watchdog.set(self._recovery.watchdog_deadline(now))
         if tree.broker is not None:
             self._on_readable(tree.broker.listener, partial(self._answer_call, tree))
+        return tree
 
     def _answer_call(self, tree: ProcessTree, _: int) -> None:
         if tree.broker is not None and not tree.broker.answer_next():
@@ -319,6 +359,8 @@ class Launcher:
         self._endings.end(tree)
 
     def _terminate_each(self, reason: str) -> None:
+        if self._functions is not None:
+            self._functions.abort_waiting(reason)
         for tree in self._trees.values():
             if tree not in self._endings:
                 tree.termination_reason = reason
@@ -355,8 +397,9 @@ class Launcher:
 
     def _report_exit(self, tree: ProcessTree) -> None:
         self._close_broker(tree)
-        self._inputs.finish(tree)
+        replies = self._inputs.finish(tree)
         self._outputs.finish(tree)
+        value = _NO_VALUE if self._functions is None else self._functions.finish(tree, replies)
         if tree in self._unannounced:
             self._announce(tree)
         is_cleared = bool(tree.folder_to_clear) and remove_if_empty(tree.folder_to_clear)
@@ -370,8 +413,14 @@ class Launcher:
         tail = tree.stderr.tail if tree.exit_code else b""
         outputs = tree.stdout.summary(), tree.stderr.summary()
         ending = tree.exit_code, tree.terminated, tree.termination_reason
-        self._send(messages.Exited(container, *ending, *outputs, tail, at=time.time(), measured=measured))
+        self._send(
+            messages.Exited(
+                container, *ending, *outputs, tail, at=time.time(), measured=measured, value=value
+            )
+        )
         self._abandoned.discard(container)
+        if self._functions is not None:
+            self._functions.forget(tree)
 
     def _kill_for_limit(self, tree: ProcessTree, excess: messages.LimitExceeded) -> None:
         if not tree.terminated:  # A tree that the launcher is already ending keeps its first reason.

@@ -5,6 +5,7 @@ import errno
 import math
 import os
 import resource
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -39,6 +40,8 @@ class ProcessTree(Struct, eq=False):
     A tenant's tree has a `broker`, which answers the system calls that its filter hands over.
     `folder_to_clear` is an own folder that no later process needs. `stdin` is where to write a streamed one.
     `reaped_cpu_seconds` and the bytes of the `largest_reaped` process are kept up by `accounting.py`.
+    A fork server's child shares `inherited_memory` bytes with it. A server `is_spare` while no call shares
+    its.
     """
 
     container: str
@@ -61,6 +64,13 @@ class ProcessTree(Struct, eq=False):
     reaped_cpu_seconds: float = 0.0
     largest_reaped: int = 0
     stdin: int | None = None
+    inherited_memory: int = 0
+    is_fork_server: bool = False
+    is_spare: bool = False
+
+
+# Starts a request's first process, with a tag and with its stdin, stdout and stderr. Returns the pid.
+Starter = Callable[[Spawn, int, list[int]], tuple[int, "Broker | None"]]
 
 
 class Spawner:
@@ -91,8 +101,11 @@ class Spawner:
             hint = ": see `ulimit -u` and the cgroup's pids.max" if error.errno == errno.EAGAIN else ""
             raise OSError(f"it may not start a process in a new session ({error.strerror}){hint}") from None
 
-    def spawn(self, request: Spawn, now: float) -> ProcessTree:
-        """Start a container's first process. Raises `OSError` or `ValueError`, leaving nothing open."""
+    def spawn(self, request: Spawn, now: float, start: Starter | None = None) -> ProcessTree:
+        """Start a container's first process, by default with `execute`.
+
+        Raises `OSError` or `ValueError`, leaving nothing open.
+        """
         if request.own_folder:
             is_of_master = request.directory is not None
             env = self.own_folders.make(request.own_folder, request.env, is_nested=is_of_master)
@@ -107,7 +120,7 @@ class Spawner:
             read_end, stdin = os.pipe()
             os.set_blocking(stdin, False)
         else:
-            read_end = self._null if request.input is None else self._input_file(request.input)
+            read_end = self._null if request.input is None else self.input_file(request.input)
         stdio = [read_end]
         try:
             for stream in STREAMS:
@@ -115,7 +128,7 @@ class Spawner:
                 earlier_bytes = size_of(path) if request.directory or request.continues_logs else 0
                 captures.append(Capture(path, request.log_limit, earlier_bytes, self._folder))
                 stdio.append(captures[-1].write_end)
-            pid, broker = self._start(request, tag, stdio)
+            pid, broker = (start or self.execute)(request, tag, stdio)
         except BaseException:
             for capture in captures:
                 os.close(capture.read_end)
@@ -142,7 +155,8 @@ class Spawner:
             stdin=stdin,
         )
 
-    def _input_file(self, data: bytes) -> int:
+    def input_file(self, data: bytes) -> int:
+        """Return a descriptor from which these bytes can be read."""
         import tempfile  # It is slow to import, and most jobs have no input.
 
         with tempfile.TemporaryFile(dir=self._folder) as file:
@@ -151,26 +165,30 @@ class Spawner:
             return os.dup(file.fileno())
 
     @cached_property
-    def _confiner(self) -> "Confiner":
+    def confiner(self) -> "Confiner":
         # Many clusters have no tenant, and each waits for the launcher's imports.
-        from aioyarn.actors.node.launcher.confinement import confiner, support
+        from aioyarn.actors.node.launcher.confinement import support
+        from aioyarn.actors.node.launcher.confinement.confiner import Confiner
 
-        return confiner.Confiner(support.probe(), self._is_durable)
+        return Confiner(support.probe(), self._is_durable)
 
     def tidy(self, now: float) -> None:
         """Close what has been kept open for tenants' spawns. Call this several times a second."""
-        if "_confiner" in vars(self):
-            self._confiner.tidy(now)
+        if "confiner" in vars(self):
+            self.confiner.tidy(now)
 
-    def _start(self, request: Spawn, tag: int, stdio: list[int]) -> tuple[int, "Broker | None"]:
-        """Start the process and return its pid. A child inherits its tag, so the launcher takes that on."""
-        own_tag = tags.set_own_tag(tag)
+    def execute(
+        self, request: Spawn, tag: int, stdio: list[int], link: int | None = None
+    ) -> tuple[int, "Broker | None"]:
+        """Start the process and return its pid. A function's process begins with its `link` as stdin."""
+        stdin = None if request.input is None else stdio[0]
+        stdio = stdio if link is None else [link, *stdio[1:]]
+        own_tag = tags.set_own_tag(tag)  # A child inherits its tag.
         try:
             if request.tenant is None:
                 return self._start_program(request, stdio), None
-            stdin = None if request.input is None else stdio[0]
             start = partial(self._start_program, request, stdio)
-            return self._confiner.start(request.tenant, request.container, stdin, start)
+            return self.confiner.start(request.tenant, request.container, stdin, start)
         finally:
             tags.set_own_tag(own_tag)
 

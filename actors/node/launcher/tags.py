@@ -43,6 +43,12 @@ def set_own_tag(tag: int | None) -> int | None:
     return resource.prlimit(0, limit, (tag, resource.RLIM_INFINITY))[0]
 
 
+def set_tag(pid: int, tag: int) -> None:
+    """Give another process a tag. Raises `OSError`."""
+    if (limit := tag_limit()) is not None:
+        resource.prlimit(pid, limit, (tag, resource.RLIM_INFINITY))
+
+
 def tag_of(pid: int) -> int:
     """Return a process's tag, or 0 if it cannot be read."""
     try:

@@ -53,6 +53,7 @@ class TreeTracker:
             Limitation(name, cause, _LIMITATION_EFFECTS[name]) for name, cause in causes.items()
         ]
         self.is_subreaper = "subreaper" not in causes
+        self.finds_every_process = not causes.keys() - {"hidepid"}
         self._unlisted = UnlistedChildren(self._counter) if causes.keys() & {"proc", "hidepid"} else None
 
     def note_new_processes(self) -> None:

@@ -166,6 +166,9 @@ class ManagerCore:
                 if (live := len(self.applications.live)) or containers:
                     raise InvalidState(f"{containers} containers and {live} applications are left")
                 self._relay.forward(request, caller)
+            case monitor.IsRoomWanted():
+                self.applications.find(request.worker, caller)
+                self._relay.forward(request, caller)
             case monitor.DescribeDemand() if caller.user is not None:
                 self.applications.find_many(request.applications, caller)
                 self._relay.forward(request, caller)

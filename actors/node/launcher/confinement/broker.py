@@ -19,7 +19,7 @@ from aioyarn.actors.node.launcher.confinement import (
     terminals,
 )
 from aioyarn.actors.node.launcher.confinement.filters import SIGNAL_CALLS, TUNING_CALLS
-from aioyarn.actors.node.launcher.confinement.paths import FileAccess
+from aioyarn.actors.node.launcher.confinement.paths import FileAccess, real_folder
 from aioyarn.actors.node.launcher.confinement.seccomp import HeldCall
 from aioyarn.protocols.sandbox import TenantAccess, outermost
 
@@ -28,14 +28,19 @@ _TARGETS = SIGNAL_CALLS | TUNING_CALLS | {"fcntl": 2}
 
 
 class Broker:
-    """Serves one job. The launcher calls `answer_next` whenever `listener` is readable."""
+    """Serves one job. The launcher calls `answer_next` whenever `listener` is readable.
+
+    A filter has one listener, which a fork server's children share with it. So the server's broker passes
+    their calls on to those in `by_tag`.
+    """
 
     def __init__(
         self, listener: int, tenant: TenantAccess, container: str, files: FileAccess, own_folders: list[str]
     ) -> None:
         self.listener = listener
         self._files = files
-        self._shared_memory = f"{os.path.dirname(own_folders[0])}/shm"
+        self.by_tag: dict[int, Broker] = {}
+        self._shared_memory = f"{real_folder(tenant)}/shm"
         self._own_folders = [*own_folders, self._shared_memory]
         self.connector = connections.Connector(tenant, connections.application_of(container), self._may_write)
 
@@ -46,7 +51,8 @@ class Broker:
         events = sum(found for _, found in poll.poll(0))
         if events & select.POLLIN:  # Otherwise `receive` would block.
             with contextlib.suppress(OSError):  # The caller was killed, or a signal interrupted its call.
-                self._answer(seccomp.receive(self.listener))
+                call = seccomp.receive(self.listener)
+                (self.by_tag.get(tags.tag_of(call.thread), self) if self.by_tag else self)._answer(call)
         return not events & select.POLLHUP
 
     def close(self) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
 
@@ -55,10 +55,7 @@ class Confiner:
         if not support.landlock_abi and not support.has_seccomp:
             return spawn(), None
         files = paths.FileAccess(tenant.confinement)
-        has_own_shm = is_sandbox and not files.may_write(shared_memory.PATH)
-        profile = Profile(
-            is_sandbox, _network(tenant), support.landlock_abi, support.can_ask, tags.tag_limit(), has_own_shm
-        )
+        profile = self._profile(tenant, files)
         own_read, own_write = paths.own_paths(tenant)
         with self._ruleset(profile) if profile.abi else contextlib.nullcontext() as ruleset:
             if ruleset is not None:
@@ -69,6 +66,40 @@ class Confiner:
         with contextlib.suppress(RuntimeError):  # No thread can be started just now.
             self._spare = profile, OneUseThread(partial(self._confine_thread, profile))
         return pid, None if listener is None else Broker(listener, tenant, container, files, own_write)
+
+    @contextlib.contextmanager
+    def for_forked(
+        self, tenant: TenantAccess, container: str, folders: list[str], stdin: int | None
+    ) -> Iterator[tuple[list[int], Broker]]:
+        """Confine a fork server's child, which has the server's filter and rules, to its own `folders`.
+
+        Yields the ruleset that the child must add, where there is Landlock, and a broker with no listener.
+        """
+        files = paths.FileAccess(tenant.confinement)
+        profile, broker = self._profile(tenant, files), Broker(-1, tenant, container, files, folders)
+        if not profile.abi:
+            yield [], broker
+            return
+        with self._ruleset(profile) as ruleset:
+            self._add_rules(ruleset, tenant, files, [], folders)
+            if stdin is not None:
+                ruleset.add(ruleset.rule(stdin, landlock.READ_FILE, is_folder=False))
+            yield [ruleset.descriptor], broker
+
+    def reach(self, tenant: TenantAccess) -> set[tuple[str, int]]:
+        """Return the path and the inode of each file or folder that a process would get a rule for now."""
+        found = set()
+        for grant in paths.FileAccess(tenant.confinement).grants():
+            with contextlib.suppress(OSError):
+                found.add((grant.path, os.lstat(grant.path).st_ino))
+        return found
+
+    def _profile(self, tenant: TenantAccess, files: paths.FileAccess) -> Profile:
+        support, is_sandbox = self._support, tenant.confinement.sandbox is not None
+        has_own_shm = is_sandbox and not files.may_write(shared_memory.PATH)
+        return Profile(
+            is_sandbox, _network(tenant), support.landlock_abi, support.can_ask, tags.tag_limit(), has_own_shm
+        )
 
     def _ruleset(self, profile: Profile) -> Ruleset:
         if not profile.is_sandbox:

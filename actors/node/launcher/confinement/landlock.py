@@ -70,7 +70,7 @@ class Ruleset:
         self._tcp = tcp if abi >= ABI_TCP else 0
         # An older kernel takes the longer structure, as long as the fields that it does not know are zero.
         handled = struct.pack("QQQ", self._files, self._tcp, scopes if abi >= ABI_SCOPES else 0)
-        self._descriptor = kernel.syscall("landlock_create_ruleset", handled, len(handled), 0)
+        self.descriptor = kernel.syscall("landlock_create_ruleset", handled, len(handled), 0)
 
     def __enter__(self) -> Self:
         return self
@@ -79,7 +79,7 @@ class Ruleset:
         self.close()
 
     def close(self) -> None:
-        os.close(self._descriptor)
+        os.close(self.descriptor)
 
     def rule(self, descriptor: int, rights: int, is_folder: bool) -> list[bytes]:
         """Return the rule, if one is needed, that allows `rights` on an open file or beneath an open folder.
@@ -90,14 +90,14 @@ class Ruleset:
         return [_PATH_RULE.pack(rights, descriptor)] if rights else []
 
     def add(self, rules: Iterable[bytes]) -> None:
-        kernel.add_path_rules(self._descriptor, rules)
+        kernel.add_path_rules(self.descriptor, rules)
 
     def allow_binding(self, port: int) -> None:
         if self._tcp & BIND_TCP:
             kernel.syscall(
-                "landlock_add_rule", self._descriptor, _RULE_PORT, struct.pack("QQ", BIND_TCP, port), 0
+                "landlock_add_rule", self.descriptor, _RULE_PORT, struct.pack("QQ", BIND_TCP, port), 0
             )
 
     def restrict_this_thread(self) -> None:
         """Confine the calling thread and its future children, for good."""
-        kernel.syscall("landlock_restrict_self", self._descriptor, 0)
+        kernel.syscall("landlock_restrict_self", self.descriptor, 0)

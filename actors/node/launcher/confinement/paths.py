@@ -175,11 +175,15 @@ def _real_paths(paths: tuple[str, ...], _period: int) -> tuple[str, ...]:
     return tuple(path for path in real if os.path.isdir(os.path.dirname(path)))
 
 
-def own_paths(tenant: TenantAccess) -> tuple[list[str], list[str]]:
-    """Return the real paths that a job may read, and those that it may write, although they are private."""
+def real_folder(tenant: TenantAccess) -> str:
     parent, name = os.path.split(tenant.folder)
     [real_parent] = _real_paths((parent,), _period())
-    write = [f"{real_parent}/{name}/{each}" for each in OWN_FOLDERS]
+    return f"{real_parent}/{name}"
+
+
+def own_paths(tenant: TenantAccess) -> tuple[list[str], list[str]]:
+    """Return the real paths that a job may read, and those that it may write, although they are private."""
+    write = [f"{real_folder(tenant)}/{each}" for each in OWN_FOLDERS]
     return list(map(os.path.realpath, tenant.read)), write + list(map(os.path.realpath, tenant.write))
 
 

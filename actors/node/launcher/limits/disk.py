@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import islice
 
 from aioyarn.actors.node.launcher.limits.memory import is_in_memory
-from aioyarn.protocols.sandbox import outermost
+from aioyarn.protocols.sandbox import is_beneath, outermost
 
 # Each file, folder and link counts as at least this, so that a limit on bytes bounds the inodes too.
 MIN_ENTRY_BYTES = 4096
@@ -109,7 +109,8 @@ class DiskScan:
 
     def _walk(self, top: str) -> Generator[None, None, None]:
         """Go depth first, and climb back by "..". So a folder costs the same however deep it lies."""
-        here, is_own = os.open(top, _LOCATE), top == self._folders[0]
+        # A log folder lies elsewhere. A forked call's own folders lie in that of its fork server.
+        here, is_own = os.open(top, _LOCATE), is_beneath(top, os.path.dirname(self._folders[0]))
         try:
             # For each folder from `top` down to `here`, the subfolders that are still to be visited.
             trail = [(_identity(os.fstat(here)), (yield from self._add_entries(here, is_own)))]

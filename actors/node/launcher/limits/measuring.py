@@ -21,7 +21,7 @@ _MIB = 2**20
 
 def measure(tree: ProcessTree, sampled: TreeUsage | None, cgroup: Cgroup | None) -> Measured:
     """Return what a tree has used so far. Whatever has run has used at least 1 MiB."""
-    cpu_seconds, peak = tree.reaped_cpu_seconds, tree.largest_reaped
+    cpu_seconds, peak = tree.reaped_cpu_seconds, tree.largest_reaped - tree.inherited_memory
     if sampled is not None:
         # A process that has gone since the sample counts with the one that has waited for it.
         live = [each for pid, each in sampled.members.items() if processes.cpu_nanoseconds(pid) is not None]

@@ -48,11 +48,12 @@ def resident(pid: int) -> Resident:
     return Resident(0, PAGE_BYTES * found[1][1])
 
 
-def measure(members: Collection[ProcessInfo], expected: int) -> int:
+def measure(members: Collection[ProcessInfo], expected: int, inherited: int = 0) -> int:
     """Return the bytes that these processes use together. The kernel walks their page tables for this.
 
     A page is counted too often if the processes that share it exit meanwhile. So a figure above the
-    `expected` one is checked with a second look.
+    `expected` one is checked with a second look. The `inherited` bytes of a fork server count only as far as
+    these processes have made copies of them.
     """
     if not processes.LINUX:
         return sum(_resident_by_psutil(process.pid) for process in members)
@@ -66,8 +67,13 @@ def measure(members: Collection[ProcessInfo], expected: int) -> int:
             process.parent in found and _is_vfork_child(process, found[process.pid], found[process.parent])
         )
     ]
-    used = sum(map(_share_of, folders))
-    return used if used <= expected else min(used, sum(map(_share_of, folders)))
+
+    def add_up() -> int:
+        shares = sum(map(_share_of, folders))
+        return max(shares - inherited, min(shares, sum(map(_unshared, folders)))) if inherited else shares
+
+    used = add_up()
+    return used if used <= expected else min(used, add_up())
 
 
 def _is_vfork_child(process: ProcessInfo, own: tuple[str, list[int]], parent: tuple[str, list[int]]) -> bool:
@@ -103,6 +109,13 @@ def _share_of(folder: str) -> int:
     for source in (_from_rollup, _from_mappings, _from_status, _from_statm):
         with contextlib.suppress(OSError, LookupError):
             return source(folder)
+    return 0
+
+
+def _unshared(folder: str) -> int:
+    """Return the bytes that a process has written and no other maps, or 0 if the kernel does not say."""
+    with contextlib.suppress(OSError, LookupError):
+        return _amounts(_read(f"{folder}/smaps_rollup"))[b"Private_Dirty"]
     return 0
 
 

@@ -42,7 +42,7 @@ class _Watched(TreeUsage):
     """A container's usage, with its limits and what the monitor has yet to do about it."""
 
     def __init__(self, tree: ProcessTree, limits: Limits, cgroup: cgroups.Cgroup | None) -> None:
-        super().__init__(tree.pid, tree.tag)
+        super().__init__(tree.pid, tree.tag, tree.inherited_memory)
         self.tree = tree
         self.limits = limits
         self.cgroup = cgroup
@@ -108,12 +108,25 @@ class LimitMonitor:
             self._report_memory(watched)
             self._usage_reports.note_change(watched.tree)
 
-    def spawn(self, request: Spawn, start: Callable[[], ProcessTree]) -> ProcessTree:
-        """Call `start`, inside a new cgroup if the container needs one, and watch what it has started."""
+    def spawn(self, request: Spawn, start: Callable[[], ProcessTree], forked: int = 0) -> ProcessTree:
+        """Call `start`, inside a new cgroup if the container needs one, and watch what it has started.
+
+        `forked` is the pid of a fork server's child, if `start` only hands the container over to that.
+        """
         limits, cgroup = request.limits, None
+        inherited = memory.resident(forked).private if forked else 0
         # Entering a cgroup takes milliseconds, which a job that has no limit of its own is spared.
         if self._cgroups is None or not (request.memory_limit or limits.processes or limits.in_capped_queue):
             tree = start()
+        elif forked:
+            cgroup = self._cgroups.make(request.container, limits.vcores)
+            try:
+                cgroup.adopt([forked])
+                tree = start()
+            except BaseException:
+                self._cgroups.remove(cgroup)
+                raise
+            self._set_cgroup_limits(cgroup, tree, limits)
         else:
             cgroup, has_started = self._cgroups.enter_new(request.container, limits.vcores), False
             try:
@@ -125,6 +138,10 @@ class LimitMonitor:
         if self.sample_at == math.inf:
             self.sample_at = tree.started_at + SAMPLE_SECONDS
             self._sampler.start(tree.pid, tree.started_at)
+        if forked:
+            tree.inherited_memory = inherited
+            self._sampler.take_over(self._watch(tree))
+            self.sample_at = min(self.sample_at, tree.started_at + SAMPLE_SECONDS)
         return tree
 
     def _set_cgroup_limits(self, cgroup: cgroups.Cgroup, tree: ProcessTree, limits: Limits) -> None:
@@ -140,6 +157,12 @@ class LimitMonitor:
         watched.limits = replace(watched.limits, memory_request=memory_limit, vcores=vcores)
         if watched.cgroup is not None:
             self._set_cgroup_limits(watched.cgroup, tree, watched.limits)
+
+    def add_folder(self, tree: ProcessTree, folder: str) -> None:
+        """Count one more folder towards a container's limit on disk."""
+        if (watched := self._watch(tree)).limits.disk is not None:
+            watched.limits = replace(watched.limits, folders=(*watched.limits.folders, folder))
+            self._to_scan[watched] = None
 
     def limits_of(self, tree: ProcessTree) -> Limits:
         return self._watched[tree].limits if tree in self._watched else self._unsampled[tree][0]
@@ -258,7 +281,20 @@ class LimitMonitor:
         }
         self._measure_memory([each for on_node in nodes.values() for each in on_node], crowded, now)
         for name in crowded:
+            self._end_spare_servers(nodes[name], nodes[name][0].limits.node_memory)
             self._relieve_node([watched for watched in nodes[name] if not watched.is_doomed])
+        spare = (each.limits for each in self._watched.values() if each.tree.is_spare)
+        for user, limit in {(each.user, each.queue_memory) for each in spare if each.queue_memory}:
+            own = [each for each in self._watched.values() if each.limits.user == user]
+            self._end_spare_servers([each for each in own if each.limits.queue_memory == limit], limit)
+
+    def _end_spare_servers(self, group: list[_Watched], limit: int) -> None:
+        """End fork servers that no call is using, the largest first, until the group fits in the limit."""
+        total = sum(watched.used for watched in group if not watched.is_doomed)
+        for watched in sorted(group, key=lambda each: -each.used):
+            if total > limit and watched.tree.is_spare and not watched.is_doomed:
+                total -= watched.used
+                self._doom(watched, LimitExceeded(watched.tree.container, watched.used, limit))
 
     def _measure_memory(self, live: list[_Watched], crowded_nodes: Collection[str], now: float) -> None:
         """Measure those whose bounds are too far apart to decide on, and end those above their own limit."""
@@ -286,9 +322,8 @@ class LimitMonitor:
     def _measure(self, watched: _Watched) -> None:
         if not watched.is_born_in_cgroup:
             started = time.monotonic()
-            watched.set_memory(
-                memory.measure([member.info for member in watched.members.values()], watched.memory)
-            )
+            members = [member.info for member in watched.members.values()]
+            watched.set_memory(memory.measure(members, watched.memory, watched.inherited))
             watched.measure_at = started + (time.monotonic() - started) * _PAUSE_FACTOR
 
     def _measure_peak(self, watched: _Watched) -> None:

@@ -51,10 +51,11 @@ class TreeUsage:
         most_mapped: The most that one process has had resident of files.
         cpu_seconds: The time that all its processes have run, those that have ended included.
         tasks: How many processes and threads it has.
+        inherited: What its first process shares with the fork server that it comes from.
     """
 
-    def __init__(self, pid: int, tag: int) -> None:
-        self.pid, self.tag = pid, tag
+    def __init__(self, pid: int, tag: int, inherited: int = 0) -> None:
+        self.pid, self.tag, self.inherited = pid, tag, inherited
         self.members: dict[int, SampledProcess] = {}
         self.memory = self.possible_memory = self.peak_memory = self.most_mapped = self.tasks = 0
         self.cpu_seconds = 0.0
@@ -93,7 +94,7 @@ class TreeUsage:
         # A process shares private pages only with those that it has forked, until they call `exec`.
         least = max(
             sum(member.resident.private for member in members if not member.info.is_fork),
-            max((member.resident.private for member in members), default=0),
+            max((each.resident.private - self.inherited * each.info.is_fork for each in members), default=0),
         )
         most = sum(member.resident.most for member in members)
         self.memory = min(max(self.memory, least), most)
@@ -122,6 +123,16 @@ class Sampler:
     def add(self, usage: TreeUsage) -> None:
         """Follow a container that was spawned since the last sample."""
         self._by_session[usage.pid] = self._by_tag[usage.tag] = usage
+
+    def take_over(self, usage: TreeUsage) -> None:
+        """Follow the first process of a fork server's child. Until now it has counted as the server's."""
+        if entry := self._members.pop(usage.pid, None):
+            entry[1].remove(entry[0])
+            entry[1].add_up()
+        if (info := processes.read(usage.pid)) is not None:
+            inherited = memory.Resident(usage.inherited, usage.inherited)
+            member = usage.members[usage.pid] = SampledProcess(info, inherited)
+            self._members[usage.pid] = member, usage
 
     def remove(self, usage: TreeUsage) -> None:
         del self._by_tag[usage.tag]

@@ -315,6 +315,8 @@ def _job_size(spec: JobSpec) -> int:
     size = _context_size(spec.context) + len(spec.launch.input or b"") + len(spec.after) * _BYTES_PER_ENTRY
     if spec.launch.inputs:
         size += size_of_inputs(spec.launch.inputs)
+    if spec.launch.function is not None:
+        size += spec.launch.function.size
     if isinstance(spec.work, MapReduceSpec):
         size += sum(len(path) + _BYTES_PER_ENTRY for path, _, _ in spec.work.splits)
     return size
@@ -333,6 +335,8 @@ def _check_job(spec: JobSpec, has_slots: bool) -> None:
         )
     if isinstance(spec.work, MapReduceSpec) and spec.launch.has_files:
         raise InvalidRequest("A map/reduce job has inputs and an output, and takes no files or outputs")
+    if spec.launch.function is not None and spec.work is not None:
+        raise InvalidRequest("A function is for call, run, submit and the tasks of map. Give this a command")
     if spec.launch.streams_stdin:
         _check_streamed_stdin(spec)
     runs_in_slots = has_slots and isinstance(spec.work, MapReduceSpec)

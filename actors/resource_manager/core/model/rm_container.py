@@ -211,9 +211,10 @@ class RMContainer:
 
     def refuse_if_without_files(self, order: LaunchContainer) -> bool:
         """Fail a container whose node would run it without its job's files. Return whether it did."""
-        if self.node.can_confine or order.job is None or not order.job.has_files:
+        if self.node.can_confine or order.job is None or not (order.job.has_files or order.job.function):
             return False
-        self.kill(CANNOT_START, f"{self.node.id.host} runs aioyarn 0.1.0, which has no files. Upgrade it.")
+        lacks = "has no files" if order.job.function is None else "cannot call a function"
+        self.kill(CANNOT_START, f"{self.node.id.host} runs aioyarn 0.1.0, which {lacks}. Upgrade it.")
         return True
 
     def note_node_state(self, state: ContainerState) -> None:

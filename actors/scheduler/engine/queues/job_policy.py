@@ -8,10 +8,12 @@ from aioyarn.protocols.resources import parse_memory
 def inherited_policy(settings: Queue, parent: QueuePolicy) -> QueuePolicy:
     """Return the parent's policy, with whatever this queue's checked settings change."""
     by_label = (share for share in settings.labels.values() if isinstance(share, Queue))
+    own_maximum = parse_memory(settings.max_memory) if settings.max_memory else None
     limits = QueueLimits(
         parse_memory(settings.max_disk) if settings.max_disk else parent.limits.max_disk,
         settings.max_processes or parent.limits.max_processes,
         parent.limits.is_memory_capped or any(each.max_memory for each in (settings, *by_label)),
+        min(filter(None, (parent.limits.max_memory, own_maximum)), default=None),
     )
     policy = QueuePolicy(
         parent.limits if limits == parent.limits else limits,
