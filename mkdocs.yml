@@ -9,6 +9,7 @@ nav:
   - Tutorial: tutorial.md
   - How-to guides:
       - how-to/run-jobs.md
+      - how-to/functions.md
       - how-to/files.md
       - how-to/find-jobs.md
       - how-to/fastapi.md

@@ -12,6 +12,7 @@ from bench import (
     actors,
     engine,
     files,
+    functions,
     mapreduce,
     network,
     processes,
@@ -30,6 +31,7 @@ from bench.table import table, verdicts
 
 PARTS: dict[str, Callable[[Options], Part]] = {
     "processes": processes.rates,
+    "functions": functions.part,
     "startup": startup.part,
     "spawned": spawned.part,
     "lag": processes.lag,

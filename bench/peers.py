@@ -8,8 +8,8 @@ import math
 import os
 import subprocess
 import tempfile
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -31,8 +31,8 @@ def _import_in_isolation(module: str) -> Any:
 
 
 @asynccontextmanager
-async def dask() -> AsyncIterator[Runner]:
-    """Run Dask with one worker of `WIDTH` threads, in this process and on this event loop."""
+async def dask_client(processes: int = 0) -> AsyncIterator[Any]:
+    """Run Dask with so many processes of one thread, or else with `WIDTH` threads in this process."""
     distributed = _import_in_isolation("distributed")
     # Otherwise Dask finds its address by routing to a public resolver, and serve HTTP on every interface.
     import_module("distributed.comm.inproc").global_manager._ip = _LOOPBACK
@@ -48,19 +48,29 @@ async def dask() -> AsyncIterator[Runner]:
     )
     async with (
         distributed.LocalCluster(
-            n_workers=1, threads_per_worker=WIDTH, processes=False, dashboard_address=None, asynchronous=True
+            n_workers=processes or 1,
+            threads_per_worker=1 if processes else WIDTH,
+            processes=bool(processes),
+            host=_LOOPBACK if processes else None,
+            dashboard_address=None,
+            asynchronous=True,
         ) as cluster,
         distributed.Client(cluster, asynchronous=True) as client,
     ):
+        yield client
+
+
+@asynccontextmanager
+async def dask() -> AsyncIterator[Runner]:
+    async with dask_client() as client:
         yield Runner(
             lambda: client.submit(run_command, pure=False),
             lambda jobs: client.gather(client.map(run_command, range(jobs), pure=False)),
         )
 
 
-@asynccontextmanager
-async def ray() -> AsyncIterator[Runner]:
-    """Run Ray. Its blocking `get` is used: the loop has nothing else to do, and it spares Ray a thread."""
+@contextmanager
+def ray_library(cpus: int) -> Iterator[Any]:
     with tempfile.TemporaryDirectory() as home:
         # Unless this file names a provider, Ray asks three clouds' metadata services, whatever else is set.
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
@@ -70,18 +80,25 @@ async def ray() -> AsyncIterator[Runner]:
         with library.init(
             address="local",
             _node_ip_address=_LOOPBACK,
-            num_cpus=WIDTH,
+            num_cpus=cpus,
             num_gpus=0,
             resources={"TPU": 0},  # Ray would ask a metadata service to count these.
             include_dashboard=False,
             log_to_driver=False,
         ):
-            task = library.remote(run_command)
+            yield library
 
-            async def one() -> None:
-                library.get(task.remote())
 
-            async def batch(jobs: int) -> None:
-                library.get([task.remote() for _ in range(jobs)])
+@asynccontextmanager
+async def ray() -> AsyncIterator[Runner]:
+    """Run Ray. Its blocking `get` is used: the loop has nothing else to do, and it spares Ray a thread."""
+    with ray_library(WIDTH) as library:
+        task = library.remote(run_command)
 
-            yield Runner(one, batch)
+        async def one() -> None:
+            library.get(task.remote())
+
+        async def batch(jobs: int) -> None:
+            library.get([task.remote() for _ in range(jobs)])
+
+        yield Runner(one, batch)

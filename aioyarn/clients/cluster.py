@@ -127,7 +127,6 @@ class ClusterClient(Session):
     async def call(
         self,
         function: Callable[..., Coroutine[Any, Any, T] | T],
-        /,
         *args: Any,
         **options: Unpack[JobOptions],
     ) -> T:
@@ -136,7 +135,7 @@ class ClusterClient(Session):
         This is `run` and then `Result.value`. Cancelling the caller cancels the job.
 
         Args:
-            function: Anything that `cloudpickle` can pickle: a lambda, a closure or an `async def` too. For
+            function: Anything that `cloudpickle` can pickle: a lambda, a closure or a coroutine function too. For
                 keyword arguments, use `functools.partial`.
             *args: Its arguments.
             **options: The keywords below.

@@ -25,7 +25,7 @@ _MAX_MESSAGE_BYTES = 2**16
 _NAMES_PER_REPORT = 40
 
 
-class ForkServer:
+class FunctionForkServer:
     """`settings` is the launcher's message, or the one that the server has left for itself as it renewed."""
 
     def __init__(self, link: socket.socket, settings: dict[str, Any], control: int) -> None:

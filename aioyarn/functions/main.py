@@ -34,9 +34,9 @@ def main() -> None:
     sys.path[:0] = message["path"]
     if "control" not in message:
         _run_container(link, message, descriptors, report_imports=lambda: None)
-    from aioyarn.functions.fork_server import ForkServer
+    from aioyarn.functions.fork_server import FunctionForkServer
 
-    server = ForkServer(link, message, *descriptors)
+    server = FunctionForkServer(link, message, *descriptors)
     link = server.serve()  # This returns only in a child.
     _run_container(link, *_receive(link), server.report_imports)
 

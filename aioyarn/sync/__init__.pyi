@@ -16,14 +16,16 @@ checkers. This package may import everything but `aioyarn.cli` and `aioyarn.test
 """
 
 import os
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Generator, Iterable, Mapping
 from pathlib import Path
 from starlette.types import ASGIApp
 from types import TracebackType
 from typing import Any, Self, Unpack, type_check_only
 from aioyarn.clients.arguments import Duration
+from aioyarn.clients.cluster import T
+from aioyarn.clients.executor.executor import Executor
 from aioyarn.clients.input_files import FileName
-from aioyarn.clients.options import JobOptions
+from aioyarn.clients.options import JobOptions, Runnable
 from aioyarn.clients.result import Result as _AsyncResult
 from aioyarn.clients.sweep_feeder import Commands
 from aioyarn.clients.usage import Moment
@@ -401,11 +403,12 @@ class ClusterClient:
     @property
     def token(self) -> str:
         """The token that this client uses. A cluster's own token may act for any user."""
-    def run(self, command: Command, **options: Unpack[JobOptions]) -> Result:
+    def run(self, command: Runnable, **options: Unpack[JobOptions]) -> Result:
         """Submit a job and wait for it. Interrupting the caller cancels the job, and waits until it is gone.
 
         Args:
-            command: A list of strings, bytes or paths. With `shell=True` it may be one string.
+            command: A list of strings, bytes or paths. With `shell=True` it may be one string. Or a function
+                that takes no arguments, such as a `functools.partial`, whose `Result` then has a `value`.
             **options: The keywords below.
 
         Returns:
@@ -446,13 +449,103 @@ class ClusterClient:
             outputs: Globs of the files to keep. Default: all that the job leaves in its own folder, but the inputs.
             sandbox: How the job is confined. Default: by whose token submits it, and for whom.
             input: What the command reads on stdin.
+            preload: Modules to import ahead for a function, beyond those that are learned. With False, each call gets a new interpreter. Default: ().
             shell: Run the command as one /bin/sh command line. Default: False.
         """
-    def submit(self, command: Command, *, stdin: bool=False, **options: Unpack[JobOptions]) -> Job:
+    def call(self, function: Callable[..., Coroutine[Any, Any, T] | T], *args: Any, **options: Unpack[JobOptions]) -> T:
+        """Call a Python function as a job, in a process of its own, and return its value.
+
+        This is `run` and then `Result.value`. Interrupting the caller cancels the job.
+
+        Args:
+            function: Anything that `cloudpickle` can pickle: a lambda, a closure or a coroutine function too. For
+                keyword arguments, use `functools.partial`.
+            *args: Its arguments.
+            **options: The keywords below.
+
+        Raises:
+            Exception: Whatever the function has raised, with its traceback.
+            JobFailed: It has ended in another way, as by its `timeout` or its `memory`.
+            Rejected: The job may not queue, or could never run. `QueueFull` means try later.
+            KeyConflict: The `key` belongs to other work.
+            InvalidRequest: An argument is wrong, or cannot be pickled.
+            TypeError: A keyword is unknown.
+
+        Keyword Args (times are seconds or a `timedelta`):
+            queue: The queue to run in. It must be a leaf: one with no queues below it. Default: 'default'.
+            user: The user whose share the job counts against. Default: the token's, or else you.
+            name: A name to show in lists.
+            metadata: Names and values of your own, to find the job by and to group usage by.
+            vcores: The cores that the job gets while others want them too. Default: 1.
+            memory: A limit on memory, in MiB or such as 2GiB. Default: the queue's.
+            disk: Give the job a folder of its own that may hold this much, in MiB or such as 2GiB.
+            gpus: How many GPUs the job gets. No other job shares them. Default: 0.
+            resources: Counts of named resources, such as licences.
+            label: The label of the nodes to run on. Default: the queue's.
+            replicas: How many copies of the command start together. Their output is joined by rank. Default: 1.
+            priority: A job with a higher priority starts first. Default: the queue's.
+            timeout: How long each attempt may run. Default: the queue's.
+            kill_grace: The time between SIGTERM and SIGKILL. Default: the node's.
+            lifetime: How long the whole job may take, from its submission.
+            retries: How many times a command that fails is tried again. Default: 0.
+            retry_delay: The pause before the first retry. It doubles each time. Default: 0.25.
+            rerun: Run the command again if it is preempted or its node is lost. Default: True.
+            after: Jobs that must succeed first.
+            start_at: The job starts no earlier than this: a date and time, or a time from now.
+            key: An idempotency key: the same work again finds the first job. Other work is refused.
+            env: Extra environment variables.
+            inherit_env: Pass on this process's whole environment. Default: False.
+            cwd: The directory to run in. Default: this one, or a new one for a tenant or files.
+            files: Files and folders to put in the job's folder, by name.
+            outputs: Globs of the files to keep. Default: all that the job leaves in its own folder, but the inputs.
+            sandbox: How the job is confined. Default: by whose token submits it, and for whom.
+            input: What the command reads on stdin.
+            preload: Modules to import ahead for a function, beyond those that are learned. With False, each call gets a new interpreter. Default: ().
+        """
+    def executor(self, max_workers: int | None=None, *, initializer: Callable[..., object] | None=None, initargs: Iterable[object]=..., **options: Unpack[JobOptions]) -> Executor:
+        """Return a `concurrent.futures.Executor` whose workers are jobs. None starts before the first call.
+
+        Args:
+            max_workers: The most workers at once. Default: as many as the queue grants.
+            initializer: A function that each new worker calls first.
+            initargs: Its arguments.
+            **options: The keywords below. `timeout`, `retries` and `rerun` apply to each call, and the others
+                to each worker.
+
+        Raises:
+            InvalidRequest: An argument is wrong. The cluster's refusals come in the futures.
+            TypeError: A keyword is unknown.
+
+        Keyword Args (times are seconds or a `timedelta`):
+            queue: The queue to run in. It must be a leaf: one with no queues below it. Default: 'default'.
+            user: The user whose share the job counts against. Default: the token's, or else you.
+            name: A name to show in lists.
+            metadata: Names and values of your own, to find the job by and to group usage by.
+            vcores: The cores that the job gets while others want them too. Default: 1.
+            memory: A limit on memory, in MiB or such as 2GiB. Default: the queue's.
+            disk: Give the job a folder of its own that may hold this much, in MiB or such as 2GiB.
+            gpus: How many GPUs the job gets. No other job shares them. Default: 0.
+            resources: Counts of named resources, such as licences.
+            label: The label of the nodes to run on. Default: the queue's.
+            priority: A job with a higher priority starts first. Default: the queue's.
+            timeout: How long each attempt may run. Default: the queue's.
+            kill_grace: The time between SIGTERM and SIGKILL. Default: the node's.
+            retries: How many times a command that fails is tried again. Default: 0.
+            retry_delay: The pause before the first retry. It doubles each time. Default: 0.25.
+            rerun: Run the command again if it is preempted or its node is lost. Default: True.
+            env: Extra environment variables.
+            inherit_env: Pass on this process's whole environment. Default: False.
+            cwd: The directory to run in. Default: this one, or a new one for a tenant or files.
+            files: Files and folders to put in the job's folder, by name.
+            sandbox: How the job is confined. Default: by whose token submits it, and for whom.
+            preload: Modules to import ahead for a function, beyond those that are learned. With False, each call gets a new interpreter. Default: ().
+        """
+    def submit(self, command: Runnable, *, stdin: bool=False, **options: Unpack[JobOptions]) -> Job:
         """Submit a job, and return once it is queued. The job goes on if this client leaves.
 
         Args:
-            command: A list of strings, bytes or paths. With `shell=True` it may be one string.
+            command: A list of strings, bytes or paths. With `shell=True` it may be one string. Or a function
+                that takes no arguments, such as a `functools.partial`, whose `Result` then has a `value`.
             stdin: Stream the command's input through `Job.stdin`. The job is then cancelled if this client
                 leaves before it has closed that. It does not go with `input`, `key` or `replicas`.
             **options: The keywords below.
@@ -495,14 +588,15 @@ class ClusterClient:
             outputs: Globs of the files to keep. Default: all that the job leaves in its own folder, but the inputs.
             sandbox: How the job is confined. Default: by whose token submits it, and for whom.
             input: What the command reads on stdin.
+            preload: Modules to import ahead for a function, beyond those that are learned. With False, each call gets a new interpreter. Default: ().
             shell: Run the command as one /bin/sh command line. Default: False.
         """
     def map(self, commands: Commands, **options: Unpack[JobOptions]) -> Sweep:
         """Run many commands as one job. Nothing starts until the sweep is entered or iterated over.
 
         Args:
-            commands: An iterable of commands, sync or async and even endless. It is read only a little ahead
-                of the commands that run. A `Task` in place of a command has options of its own.
+            commands: An iterable of commands or functions, sync or async and even endless. It is read only a
+                little ahead of the commands that run. A `Task` in place of a command has options of its own.
             **options: The keywords below. `name`, `lifetime`, `after`, `start_at` and `key` apply to the
                 whole sweep, and the others to each command.
 
@@ -542,6 +636,7 @@ class ClusterClient:
             outputs: Globs of the files to keep. Default: all that the job leaves in its own folder, but the inputs.
             sandbox: How the job is confined. Default: by whose token submits it, and for whom.
             input: What the command reads on stdin.
+            preload: Modules to import ahead for a function, beyond those that are learned. With False, each call gets a new interpreter. Default: ().
             shell: Run the command as one /bin/sh command line. Default: False.
         """
     def service(self, command: Command, *, health: Command | None=None, health_interval: Duration=1, restart: RestartPolicy='on-failure', **options: Unpack[JobOptions]) -> Service:

@@ -58,6 +58,9 @@ async def use(outcome):
             await anext(outcome, None)
     elif isinstance(outcome, ay.Job):
         await outcome.cancel()
+    elif isinstance(outcome, ay.Executor):
+        async with outcome:
+            await asyncio.wrap_future(outcome.submit(int))
     elif inspect.isawaitable(outcome):
         await use(await outcome)
 
@@ -72,6 +75,15 @@ async def faults_of(function, good, values, use=use):
             except Exception as error:
                 if function.__name__ == "download" and isinstance(error, OSError):
                     continue  # That is its documented error for a destination that cannot be written.
+                is_functions_own = (
+                    callable(value) if name != "preload" else isinstance(error, ModuleNotFoundError)
+                )
+                if (
+                    function.__name__ == "call"
+                    and name in ("function", "args", "preload")
+                    and is_functions_own
+                ):
+                    continue  # What the function or its import raises comes back as itself.
                 if type(error).__name__ not in ay.__all__ or isinstance(
                     error, ay.ProtocolError | ay.Unreachable
                 ):
@@ -90,6 +102,7 @@ async def faults_of_all_methods(client, values):
         good = {
             "command": TRUE,
             "commands": [TRUE],
+            "function": int,
             "mapper": ["cat"],
             "inputs": "input.txt",
             "output": "out",

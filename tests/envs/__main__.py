@@ -24,6 +24,7 @@ EXTRAS = PROJECT["optional-dependencies"]
 TEST_TOOLS = (
     *("hypothesis", "pytest", "pytest-asyncio", "pytest-timeout", "pytest-xdist", "uvloop"),
     *("fastapi", "httpx", "protobuf", "psycopg[binary]"),  # The tenants' tests import these.
+    "numpy",  # Fork servers must get it right.
 )
 
 # What `--short` runs.
@@ -32,6 +33,8 @@ SHORT_TESTS = (
     "tests/clients/test_jobs.py",
     "tests/actors/node/launcher/test_launcher.py",
     "tests/actors/runtime/test_sniffio.py",
+    "tests/functions/test_fork_servers.py::test_each_module_is_imported_once",
+    "tests/functions/test_calls.py::test_a_process_ends_as_an_interpreter_does",
 )
 JOB_AND_PROCESS_TESTS = (
     "tests/envs/installed.py",
@@ -46,6 +49,7 @@ JOB_AND_PROCESS_TESTS = (
     "tests/clients/test_mapreduce.py",
     "tests/clients/test_mapreduce_input.py",
     "tests/clients/test_sweeps.py",
+    "tests/functions",
     "tests/system/tenants",
     "tests/system/recovery/test_launcher_recovery.py",
     "tests/system/recovery/test_node_restart.py",

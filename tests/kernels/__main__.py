@@ -23,6 +23,7 @@ KERNELS = {"6.1": 2, "6.12": 6}
 # Emulation is slow, so each kernel is tried only with its own ABI, and with few whole clusters.
 TESTS = (
     "tests/kernels/cgroup_v2.py",
+    "tests/functions/test_tenants.py::test_a_function_is_confined_as_a_command_is[memory-forked]",
     "tests/actors/node/launcher/confinement/test_kernel_rules.py",
     "tests/system/tenants/test_levels.py::test_no_tenant_reaches_the_clusters_files_or_another_job[False]",
     "tests/system/tenants/test_levels.py::test_a_pipeline_and_a_compiler_need_no_settings",

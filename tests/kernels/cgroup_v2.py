@@ -158,6 +158,14 @@ async def test_sessions_win_no_cpu_and_a_killed_launcher_leaves_no_cgroup(unit):
     assert children(unit) == ["main"]
 
 
+async def test_a_forked_function_has_a_cgroup_of_its_own(unit):
+    async with checked_cluster(cgroup="own", memory=256, kill_grace=0) as cluster:
+        result = await cluster.run(Path("/proc/self/cgroup").read_text, memory=64)
+        assert result.attempts[0].container_id in result.value
+        assert (await cluster.run(lambda: len(b"x" * (200 * MIB)), memory=64)).reason == "out_of_memory"
+        assert await cluster.call(int, memory=64) == 0
+
+
 async def test_a_cgroup_that_was_given_and_cannot_be_used_is_refused(unit):
     (unit / "bare").mkdir()
     with pytest.raises(ay.YarnError, match="bare has no memory or pids controller"):

@@ -14,6 +14,7 @@ from tests.support import ROOT
 PROTOCOLS = {"__aenter__": "__enter__", "__aexit__": "__exit__", "__anext__": "__next__", "__await__": "wait"}
 # These have no blocking form, since a master and its clients are written as asyncio programs.
 ASYNC_ONLY = {"AMRMClient", "NMClient"}
+ALREADY_BLOCKING = {"Executor"}
 
 
 def is_async(member):
@@ -34,7 +35,7 @@ def reachable_classes():
 
 def test_every_public_coroutine_has_a_blocking_twin_and_a_type():
     stub = {node.name: node for node in ast.parse(sync_stub.render_stub()).body if hasattr(node, "name")}
-    exported = [getattr(ay, name) for name in ay.__all__ if name not in ASYNC_ONLY]
+    exported = [getattr(ay, name) for name in ay.__all__ if name not in ASYNC_ONLY | ALREADY_BLOCKING]
     kinds = {
         kind for kind in (*exported, *reachable_classes()) if inspect.isclass(kind) and async_names(kind)
     }

@@ -11,7 +11,7 @@ from aioyarn.clients.transitions import Transitions
 from aioyarn.protocols.jobs import Attempt, TaskCounts
 
 # Users get these from the cluster and never make one, so their constructors are not public.
-HANDLES = (aioyarn.Job, aioyarn.JobEvents, aioyarn.Service, aioyarn.Sweep, Transitions)
+HANDLES = (aioyarn.Executor, aioyarn.Job, aioyarn.JobEvents, aioyarn.Service, aioyarn.Sweep, Transitions)
 # Public objects lead to these, though they are not exported.
 UNEXPORTED = (Transitions, Attempt, TaskCounts)
 # `**unknown` only catches a misspelt keyword, to suggest the right one.

@@ -80,7 +80,7 @@ class _Listener:
             self.reading = None
 
 
-class _Executor(Protocol):
+class _OutboxEntries(Protocol):
     """What the service needs of the `OutboxExecutor`, which lies in a layer above it."""
 
     @property
@@ -94,7 +94,7 @@ class _Executor(Protocol):
 class JobEventService:
     """It follows the core's outbox only while there is a listener, so jobs otherwise pay nothing for it."""
 
-    def __init__(self, actor: Actor, applications: Applications, executor: _Executor) -> None:
+    def __init__(self, actor: Actor, applications: Applications, executor: _OutboxEntries) -> None:
         self._actor = actor
         self._applications = applications
         self._executor = executor

@@ -11,7 +11,7 @@ from aioyarn.protocols.errors import InvalidRequest, InvalidState
 from aioyarn.protocols.values import brief_repr
 
 
-class _Pool(Protocol):
+class _Owner(Protocol):
     loop: Loop
 
     def wake(self) -> None: ...
@@ -45,7 +45,7 @@ class CallFuture(concurrent.futures.Future[Any]):
     retries: Retries | None = None
     was_sent = False
 
-    def __init__(self, pool: _Pool) -> None:
+    def __init__(self, pool: _Owner) -> None:
         super().__init__()
         self._pool = pool
 

@@ -6,7 +6,7 @@ import os
 import re
 from collections import abc
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
 
 from aioyarn.clients.options import JobHandle
 
@@ -65,6 +65,8 @@ def _alternatives(kind: Any) -> list[str]:
         return ["`Job`", "`Sweep`"]
     if origin is os.PathLike:
         return ["path"]
+    if isinstance(kind, TypeVar) or isinstance(origin, ParamSpec):
+        return ["any value"]
     if origin is abc.Callable:
         return ["function"]
     if origin in _STREAMS:

@@ -85,7 +85,7 @@ def server_key(request: Spawn) -> Hashable:
     )
 
 
-class ForkServer:
+class ForkServerHandle:
     """`start` must come first. `close` must come once both the server and its `children` have gone.
 
     Attributes:

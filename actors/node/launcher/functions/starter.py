@@ -16,7 +16,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from aioyarn.actors.node.folders import remove_tree
-from aioyarn.actors.node.launcher.functions.fork_server import ForkServer, LauncherParts, server_key
+from aioyarn.actors.node.launcher.functions.fork_server import ForkServerHandle, LauncherParts, server_key
 from aioyarn.actors.node.launcher.functions.handover import Handover
 from aioyarn.actors.node.launcher.spawning import ProcessTree
 from aioyarn.protocols.messages.launcher import Exited, MemoryUsed, ProcessMessage, Spawn, Terminate
@@ -39,7 +39,7 @@ class _Waiting(Struct, eq=False):
     """A call whose process has been asked for. `held` has the host's messages for it meanwhile."""
 
     request: Spawn
-    server: ForkServer
+    server: ForkServerHandle
     link: socket.socket
     until: float
     held: list[ProcessMessage] = []
@@ -51,12 +51,12 @@ class FunctionStarter:
     def __init__(self, parts: LauncherParts, can_fork: bool) -> None:
         self._parts = parts
         self._can_fork = can_fork
-        self._servers: dict[str, ForkServer] = {}  # By name, until a server and its children have gone.
-        self._current: dict[Hashable, ForkServer] = {}  # By key, those that take calls.
+        self._servers: dict[str, ForkServerHandle] = {}  # By name, until a server and its children have gone.
+        self._current: dict[Hashable, ForkServerHandle] = {}  # By key, those that take calls.
         self._failed_at: dict[Hashable, float] = {}  # These keys get no server for a while.
         self._waiting: dict[str, _Waiting] = {}
         self._handovers: dict[ProcessTree, Handover] = {}
-        self._parents: dict[str, ForkServer] = {}  # By container.
+        self._parents: dict[str, ForkServerHandle] = {}  # By container.
         self._memory_mib: dict[str, int] = {}  # What each forked container uses by itself.
         self._removals: list[threading.Thread] = []
 
@@ -77,7 +77,7 @@ class FunctionStarter:
         self._waiting[request.container] = waiting
         self._parts.selector.register(link, selectors.EVENT_READ, partial(self._child_reported, waiting))
 
-    def _server_for(self, request: Spawn) -> ForkServer | None:
+    def _server_for(self, request: Spawn) -> ForkServerHandle | None:
         key = server_key(request)
         if (server := self._current.get(key)) is not None:
             if server.can_serve(request):
@@ -85,7 +85,7 @@ class FunctionStarter:
             self._retire(server)
         if key in self._failed_at or not self._make_room(request.limits.user):
             return None
-        server = ForkServer(self._parts, request)
+        server = ForkServerHandle(self._parts, request)
         self._servers[server.name] = self._current[key] = server
         if not server.start(request):
             self._server_gone(server)
@@ -198,7 +198,7 @@ class FunctionStarter:
                 return [replace(message, mib=message.mib + server.memory_mib)]
         return [message]
 
-    def _memory_of_oldest(self, server: ForkServer) -> list[MemoryUsed]:
+    def _memory_of_oldest(self, server: ForkServerHandle) -> list[MemoryUsed]:
         if not server.is_capped or (oldest := next(iter(server.children), None)) is None:
             return []
         return [MemoryUsed(oldest.container, self._memory_mib.get(oldest.container, 0) + server.memory_mib)]
@@ -221,7 +221,7 @@ class FunctionStarter:
         if (server := self._servers.get(tree.container)) is not None:
             self._server_gone(server)
 
-    def _server_gone(self, server: ForkServer) -> None:
+    def _server_gone(self, server: ForkServerHandle) -> None:
         server.tree = None
         for waiting in [each for each in self._waiting.values() if each.server is server]:
             self._failed_at[server_key(waiting.request)] = time.monotonic()
@@ -229,16 +229,16 @@ class FunctionStarter:
         self._retire(server)
         self._close_if_gone(server)
 
-    def _retire(self, server: ForkServer) -> None:
+    def _retire(self, server: ForkServerHandle) -> None:
         """Give a server no more calls. It stays while it has some, since they share its memory."""
         self._current = {key: each for key, each in self._current.items() if each is not server}
         if self._is_idle(server):
             server.stop()
 
-    def _is_idle(self, server: ForkServer) -> bool:
+    def _is_idle(self, server: ForkServerHandle) -> bool:
         return not server.children and all(each.server is not server for each in self._waiting.values())
 
-    def _close_if_gone(self, server: ForkServer) -> None:
+    def _close_if_gone(self, server: ForkServerHandle) -> None:
         if server.children:
             return
         if server.tree is None:
