@@ -458,8 +458,8 @@ class ClusterClient:
         This is `run` and then `Result.value`. Interrupting the caller cancels the job.
 
         Args:
-            function: Anything that `cloudpickle` can pickle: a lambda, a closure or a coroutine function too. For
-                keyword arguments, use `functools.partial`.
+            function: Anything that `cloudpickle` can pickle: a lambda, a closure or a coroutine function too.
+                For keyword arguments, use `functools.partial`.
             *args: Its arguments.
             **options: The keywords below.
 
