@@ -5,6 +5,7 @@ Each one imports its library only when it starts, so that the import counts in i
 
 import asyncio
 import itertools
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
@@ -27,13 +28,29 @@ async def all_at_once(one: Callable[[], Awaitable[object]], jobs: int) -> None:
 
 
 @asynccontextmanager
-async def _bare_asyncio() -> AsyncIterator[Runner]:
-    """Run commands with no scheduler and no captured output. This is the baseline."""
+async def _posix_spawn() -> AsyncIterator[Runner]:
+    """Start and reap the commands in a loop that blocks, and do nothing else. This is the limit."""
+
+    async def batch(jobs: int) -> None:
+        for started in range(jobs + WIDTH):
+            if started >= WIDTH and os.wait()[1] != 0:
+                raise RuntimeError(f"{COMMAND} failed")
+            if started < jobs:
+                os.posix_spawn(COMMAND, [COMMAND], {})
+
+    yield Runner(partial(batch, 1), batch)
+
+
+@asynccontextmanager
+async def _bare_asyncio(output: int | None = None) -> AsyncIterator[Runner]:
+    """Run commands with no scheduler. Without a pipe for their `output`, this is the baseline."""
     slots = asyncio.Semaphore(WIDTH)
 
     async def one() -> None:
         async with slots:
-            process = await asyncio.create_subprocess_exec(COMMAND)
+            process = await asyncio.create_subprocess_exec(COMMAND, stdout=output, stderr=output)
+            if output is not None:
+                await process.communicate()
             if await process.wait() != 0:
                 raise RuntimeError(f"{COMMAND} failed")
 
@@ -74,7 +91,9 @@ def contender(name: str) -> AbstractAsyncContextManager[Runner]:
 
 
 _OWN: dict[str, Callable[[], AbstractAsyncContextManager[Runner]]] = {
+    "posix_spawn": _posix_spawn,
     "asyncio": _bare_asyncio,
+    "asyncio, captured": partial(_bare_asyncio, asyncio.subprocess.PIPE),
     "aioyarn": _aioyarn,
     "aioyarn, TCP": partial(_aioyarn, transport="tcp"),
     "aioyarn, state_dir": _aioyarn_with_state,

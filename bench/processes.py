@@ -72,6 +72,8 @@ def rates(options: Options) -> Part:
     jobs = options.scaled(2000, least=20)
     measures = {
         "aioyarn, TCP": ["separate"],
+        "posix_spawn": ["batch", "latency"],
+        "asyncio, captured": ["batch", "latency"],
         "asyncio": ["batch", "latency"],
         "aioyarn": ["batch", "separate", "callers", "latency"],
         "aioyarn, state_dir": ["batch"],
@@ -79,7 +81,7 @@ def rates(options: Options) -> Part:
         "Dask": ["batch", "latency"],
     }
     sweep, baseline = ("aioyarn", "batch"), [("asyncio", "batch")]
-    others = ("asyncio", *PEERS)
+    others = ("posix_spawn", "asyncio", "asyncio, captured", *PEERS)
     return Part(
         f"{COMMAND}, {WIDTH} at a time: {jobs:,} submitted at once for a rate, "
         f"and {jobs // 10:,} one after another for a job's time.",
@@ -88,6 +90,8 @@ def rates(options: Options) -> Part:
         [
             Row("cluster.map, tasks/s", sweep, baseline, Target("at least", 1)),
             Row("cluster.map, tasks/s", sweep, [(peer, "batch") for peer in PEERS], Target("at least", 1.8)),
+            Row("cluster.map, tasks/s", sweep, [("asyncio, captured", "batch")]),
+            Row("cluster.map, tasks/s", sweep, [("posix_spawn", "batch")]),
             Row(
                 "cluster.map, state_dir, tasks/s",
                 ("aioyarn, state_dir", "batch"),

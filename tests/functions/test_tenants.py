@@ -3,13 +3,16 @@
 import asyncio
 import os
 import pathlib
+import shutil
 import sys
 import tempfile
 import time
 
 import pytest
+from msgspec.structs import replace
 
 import aioyarn as ay
+from aioyarn.clients.options import job_spec
 from tests.functions.support import latch_fixture, modules_fixture  # noqa: F401
 from tests.support import checked_cluster, eventually
 from tests.system.tenants.tenant import as_user, needs_sandbox
@@ -129,6 +132,22 @@ async def test_a_path_that_is_made_after_the_server_can_be_used(cluster, tmp_pat
         (tmp_path / "draft").write_text(text)
         (tmp_path / "draft").rename(file)
         assert await cluster.call(file.read_text, sandbox=sandbox) == text
+
+
+async def test_a_sandbox_that_cannot_be_set_up_or_a_malformed_job_fails_alone(cluster, tmp_path, latch):
+    bystander = asyncio.create_task(cluster.call(latch.wait, "went on"))
+    sandbox = ay.Sandbox(write=[tmp_path / "parent" / "folder"])
+    assert await cluster.call(int, sandbox=sandbox) == 0
+    shutil.rmtree(tmp_path / "parent")
+    (tmp_path / "parent").touch()
+    assert (await cluster.run(int, sandbox=sandbox)).reason == "launch_failed"
+
+    spec = job_spec(int)
+    worker = replace(spec.launch.function, is_worker=True)
+    job = await cluster._submit(ay.Job, replace(spec, launch=replace(spec.launch, function=worker)))
+    assert (await job.wait()).reason == "launch_failed"
+    latch.open()
+    assert (await bystander, len(latch.pids())) == ("went on", 1)
 
 
 async def test_a_tenants_call_is_held_to_its_disk_and_leaves_no_folder(cluster, leaks):

@@ -283,6 +283,7 @@ class Launcher:
                 self._spawn,
                 self._handle_for_tree,
                 self._send,
+                self._kill,
             )
             self._functions = FunctionStarter(parts, self._tracker.finds_every_process)
         return self._functions
@@ -425,8 +426,10 @@ class Launcher:
     def _kill_for_limit(self, tree: ProcessTree, excess: messages.LimitExceeded) -> None:
         if not tree.terminated:  # A tree that the launcher is already ending keeps its first reason.
             self._send(excess)
-        tree.terminated = True
-        tree.kill_at = 0  # It gets no grace, because it could fill the machine meanwhile.
+        self._kill(tree)  # It gets no grace, because it could fill the machine meanwhile.
+
+    def _kill(self, tree: ProcessTree) -> None:
+        tree.terminated, tree.kill_at = True, 0
         self._terminate(tree)
 
 

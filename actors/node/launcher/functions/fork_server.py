@@ -28,7 +28,7 @@ from aioyarn.actors.node.launcher.functions.handover import Handover, send_messa
 from aioyarn.actors.node.launcher.inputs import InputPipes
 from aioyarn.actors.node.launcher.limits.monitor import LimitMonitor
 from aioyarn.actors.node.launcher.spawning import ProcessTree, Spawner, Starter
-from aioyarn.protocols.messages.launcher import FORK_SERVER_PREFIX, ProcessMessage, Spawn, Suspend, Terminate
+from aioyarn.protocols.messages.launcher import FORK_SERVER_PREFIX, ProcessMessage, Spawn, Suspend
 from aioyarn.protocols.sandbox import OWN_FOLDERS, TEMP_FOLDER, is_beneath
 from aioyarn.protocols.wire import Message
 
@@ -42,7 +42,7 @@ _CREDENTIALS = struct.Struct("iII")  # A pid, a user and a group.
 
 
 class LauncherParts(NamedTuple):
-    """What this package uses of the launcher. `spawn`, `handle` and `send` are its own methods."""
+    """What this package uses of the launcher. The last four are its own methods."""
 
     selector: selectors.BaseSelector
     spawner: Spawner
@@ -51,6 +51,7 @@ class LauncherParts(NamedTuple):
     spawn: Callable[[Spawn, Starter, int], ProcessTree | None]
     handle: Callable[[ProcessTree, Message], None]
     send: Callable[[ProcessMessage], None]
+    kill: Callable[[ProcessTree], None]
 
 
 def _per_call_names(request: Spawn) -> list[str]:
@@ -297,7 +298,7 @@ class ForkServerHandle:
 
     def stop(self) -> None:
         if self.tree is not None and not self.tree.terminated:
-            self._parts.handle(self.tree, Terminate(self.name, skip_grace=True))
+            self._parts.kill(self.tree)
 
     def close(self) -> None:
         self._close_broker()

@@ -41,6 +41,8 @@ class Handover:
                 f"The function was pickled by {function.python}, and this node runs {THIS_PYTHON}. "
                 "Both must have the same minor version"
             )
+        if function.is_worker and not request.streams_stdin:
+            raise ValueError("A worker of an executor needs a streamed stdin")
         message = {
             "path": function.path,
             "env": env,

@@ -64,11 +64,11 @@ class FunctionStarter:
 
     def start(self, request: Spawn) -> None:
         assert request.function is not None
-        server = self._server_for(request) if self._can_fork and request.function.may_fork else None
         try:
+            server = self._server_for(request) if self._can_fork and request.function.may_fork else None
             link = None if server is None else server.ask(request)
-        except OSError:
-            link = None
+        except (OSError, ValueError):  # Such as a sandbox's path that cannot be made.
+            server = link = None
         if server is None or link is None:
             self._start_interpreter(request)
             return

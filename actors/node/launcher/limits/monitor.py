@@ -115,8 +115,10 @@ class LimitMonitor:
         """
         limits, cgroup = request.limits, None
         inherited = memory.resident(forked).private if forked else 0
-        # Entering a cgroup takes milliseconds, which a job that has no limit of its own is spared.
-        if self._cgroups is None or not (request.memory_limit or limits.processes or limits.in_capped_queue):
+        # Entering a cgroup takes milliseconds, which a job that has no limit of its own is spared. A forked
+        # one is not, since it would stay in its server's.
+        needs_cgroup = request.memory_limit or limits.processes or limits.in_capped_queue or forked
+        if self._cgroups is None or not needs_cgroup:
             tree = start()
         elif forked:
             cgroup = self._cgroups.make(request.container, limits.vcores)
