@@ -27,16 +27,20 @@ async def all_at_once(one: Callable[[], Awaitable[object]], jobs: int) -> None:
     await asyncio.gather(*(one() for _ in range(jobs)))
 
 
+def _spawn_and_wait(jobs: int) -> None:
+    for started in range(jobs + WIDTH):
+        if started >= WIDTH and os.wait()[1] != 0:
+            raise RuntimeError(f"{COMMAND} failed")
+        if started < jobs:
+            os.posix_spawn(COMMAND, [COMMAND], {})
+
+
 @asynccontextmanager
 async def _posix_spawn() -> AsyncIterator[Runner]:
     """Start and reap the commands in a loop that blocks, and do nothing else. This is the limit."""
 
     async def batch(jobs: int) -> None:
-        for started in range(jobs + WIDTH):
-            if started >= WIDTH and os.wait()[1] != 0:
-                raise RuntimeError(f"{COMMAND} failed")
-            if started < jobs:
-                os.posix_spawn(COMMAND, [COMMAND], {})
+        _spawn_and_wait(jobs)
 
     yield Runner(partial(batch, 1), batch)
 

@@ -42,6 +42,8 @@ class Function(Record, frozen=True, gc=False):
         python: The caller's `THIS_PYTHON`.
         path: The folders on the caller's `sys.path` that hold its own code, and not its Python's.
         imports: Modules that the call is sure to import, and that a fork server may therefore load ahead.
+        own_packages: The caller's own top-level modules that the call refers to. Only a call that refers to
+            the same ones shares its fork server.
         call: The call, unless it is the input `CALL_INPUT`.
         is_worker: Whether this is a worker of an executor. The call is then its initializer, further calls
             come on its stdin, and their values are its replies. The job's `timeout` is for each call.
@@ -52,11 +54,12 @@ class Function(Record, frozen=True, gc=False):
     imports: ModuleNames = ()
     call: Annotated[bytes, Meta(max_length=MAX_INLINE_CALL_BYTES)] = b""
     is_worker: bool = False
+    own_packages: ModuleNames = ()
 
     @property
     def size(self) -> int:
         """An estimate of the bytes that it holds."""
-        return len(self.call) + sum(map(len, (*self.path, *self.imports)))
+        return len(self.call) + sum(map(len, (*self.path, *self.imports, *self.own_packages)))
 
 
 class FunctionValue(Record, frozen=True, gc=False):

@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable, Coroutine, Iterable
 from importlib import import_module
 from types import TracebackType
-from typing import Any
+from typing import Any, BinaryIO
 
 import cloudpickle
 
@@ -27,7 +27,7 @@ _MISSING_MODULE = (
 def run_once(call: int, value: int, preload: Iterable[str], limit: int) -> int:
     """Run the call in one file, write its outcome to the other, and return the exit code."""
     pid = os.getpid()
-    kind, payload = outcome_of(lambda: load_call(call, preload), limit)
+    kind, payload = outcome_of(lambda: _load_call(call, preload), limit)
     if os.getpid() == pid:  # The function may have forked, and returned twice.
         with open(value, "wb") as file:
             file.write(frames.HEADER.pack(kind, len(payload)))
@@ -35,10 +35,14 @@ def run_once(call: int, value: int, preload: Iterable[str], limit: int) -> int:
     return 0 if kind == frames.RETURNED else 1
 
 
-def load_call(descriptor: int, preload: Iterable[str]) -> Callable[[], Any]:
+def open_call(descriptor: int, preload: Iterable[str]) -> BinaryIO:
     for name in preload:
         import_module(name)
-    with open(descriptor, "rb") as file:
+    return open(descriptor, "rb")
+
+
+def _load_call(descriptor: int, preload: Iterable[str]) -> Callable[[], Any]:
+    with open_call(descriptor, preload) as file:
         call: Callable[[], Any] = pickle.load(file)
     return call
 

@@ -6,6 +6,7 @@ module may compute as it is imported. Both leave threads behind, which is how th
 also share each open file, connection and shared mapping, and draw the same random numbers.
 """
 
+import atexit
 import builtins
 import contextlib
 import ctypes
@@ -13,6 +14,7 @@ import io
 import os
 import random
 import sys
+import weakref
 from collections.abc import Callable, Collection
 from importlib import import_module
 from types import ModuleType
@@ -195,6 +197,12 @@ def refresh_after_fork() -> None:
         sys.modules["torch"].default_generator.seed()
     if "tempfile" in sys.modules:
         sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
+    # A child runs the handlers that imports have left for the exit, but must not delete what others still
+    # use.
+    for removal in (getattr(sys.modules.get("shutil"), "rmtree", os.rmdir), os.rmdir, os.remove, os.unlink):
+        atexit.unregister(removal)
+    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+        finalizer.atexit = False
     for path in _blas_libraries:
         _start_blas_pool(ctypes.CDLL(path))
 

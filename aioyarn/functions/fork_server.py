@@ -8,7 +8,6 @@ server what it has imported, and the server imports that too.
 To be rid of a module that has changed or is not safe to fork, the server executes itself anew.
 """
 
-import atexit
 import contextlib
 import gc
 import json
@@ -97,7 +96,6 @@ class FunctionForkServer:
         self._control.close()
         self._reports.close()
         self._reported = set(sys.modules)
-        atexit._clear()  # The server's handlers would delete what other calls still use.
         fork_safety.refresh_after_fork()
 
     def report_imports(self) -> None:

@@ -27,14 +27,15 @@ class MustRenew(Exception):
 class Preloader:
     """One server's list of modules.
 
-    `settings` has the packages that are `shipped` in the jobs' `files`, the modules that are named by
-    `preload`, and the variables that are `per_call`. If the jobs have files, only installed modules are
-    learned, because a program's own may look for those files as it is imported.
+    A module of the program's own may change anything as it is imported, so it must reach no call that would
+    not have imported it. Besides installed modules, a server therefore loads only the `own_packages` that all
+    of its calls refer to, and the modules that they name in `preload`. `settings` has those two, the modules
+    that are `shipped` in the jobs' files, and the variables that are `per_call`.
     """
 
     def __init__(self, settings: dict[str, Any]) -> None:
         self._named: list[str] = settings["preload"]
-        self._shipped, self._learns_own = set(settings["shipped"]), not settings["has_files"]
+        self._shipped, self._own_packages = set(settings["shipped"]), set(settings["own_packages"])
         self._per_call = set(settings["per_call"])
         self._wanted = dict.fromkeys(settings.get("wanted", self._named))
         self._untried = list(self._wanted)
@@ -87,7 +88,8 @@ class Preloader:
             return False
         if len(self._excluded) >= MAX_EXCLUDED_PACKAGES or (origin := _origin_of(package)) == "":
             return False
-        return self._learns_own or name in self._named or (origin is not None and self._is_installed(origin))
+        is_installed = origin is not None and self._is_installed(origin)
+        return is_installed or package in self._own_packages or name in self._named
 
     def _is_installed(self, path: str) -> bool:
         return path.startswith(self._installed) or not os.path.isabs(
@@ -98,10 +100,14 @@ class Preloader:
         began = time.time_ns()
         with fork_safety.ImportWatch(self._is_installed, self._per_call) as watch:
             try:
-                import_module(name)
+                # As in `from package import thing`, which is a module only if the package has no such
+                # attribute.
+                package, _, thing = name.rpartition(".")
+                if not package or thing not in vars(import_module(package)):
+                    import_module(name)
             except BaseException as error:
-                # `from package import thing` names a module only if there is one. Any other error may have
-                # left a package half imported. The call will meet that error itself, and report it.
+                # Any other error may have left a package half imported. The call will meet it too, and report
+                # it.
                 watch.is_safe &= isinstance(error, ModuleNotFoundError) and error.name == name
         new = sys.modules.keys() - self._noted
         self._noted = set(sys.modules)

@@ -11,6 +11,7 @@ from types import FunctionType
 from typing import Any
 
 from aioyarn.functions import calls, frames
+from aioyarn.functions.shared_globals import Namespace, SharedGlobals, load
 
 # The calls of a batch that have not started after this long go back, so that other workers can take them.
 GIVE_BACK_SECONDS = 0.05
@@ -24,8 +25,8 @@ class Worker:
         self._replies = replies
         self._limit = limit
         self._report_imports = report_imports
-        self._functions: dict[bytes, FunctionType] = {}
-        self._initializers_globals: dict[str, Any] = {}
+        self._functions: dict[bytes, tuple[FunctionType, list[Namespace]]] = {}
+        self._globals = SharedGlobals()
         # The lock guards `_unstarted` and the replies against the thread that gives calls back.
         self._lock = threading.Condition(threading.Lock())
         self._unstarted: deque[tuple[bytes, bytes]] = deque()
@@ -51,8 +52,9 @@ class Worker:
         return 0
 
     def _load_initializer(self, descriptor: int, preload: Iterable[str]) -> Callable[[], None]:
-        initializer = calls.load_call(descriptor, preload)
-        self._initializers_globals = _globals_of(initializer)
+        with calls.open_call(descriptor, preload) as file:
+            initializer, namespaces = load(file.read())
+        self._globals.apply_to(namespaces, keeps_all=True)
 
         def run() -> Any:
             value = initializer()
@@ -77,25 +79,17 @@ class Worker:
                 self._write(ending + _STARTED)
 
     def _load(self, pickled_function: bytes, pickled_arguments: bytes) -> Callable[[], Any]:
-        if (function := self._functions.get(pickled_function)) is None:
-            function = pickle.loads(pickled_function)
-            self._share_globals(function)
-            # A plain function is kept, with the globals that it sets, as a module's are in the standard pool.
-            if type(function) is FunctionType and function.__closure__ is None:
-                if len(self._functions) == _KEPT_FUNCTIONS:
-                    del self._functions[next(iter(self._functions))]
-                self._functions[pickled_function] = function
-        arguments, keywords = pickle.loads(pickled_arguments)
+        self._globals.note_changes()
+        function, namespaces = self._functions.get(pickled_function) or load(pickled_function)
+        # A plain function is kept, as a module's is in the standard pool. Any other callable has state of its
+        # own.
+        if type(function) is FunctionType and function.__closure__ is None:
+            self._functions[pickled_function] = function, namespaces
+            if len(self._functions) > _KEPT_FUNCTIONS:
+                del self._functions[next(iter(self._functions))]
+        (arguments, keywords), of_arguments = load(pickled_arguments)
+        self._globals.apply_to((*namespaces, *of_arguments))
         return partial(function, *arguments, **keywords)
-
-    def _share_globals(self, function: object) -> None:
-        """Show a function the globals that the initializer has set, if both are of the same module.
-
-        Each pickle of a function from `__main__` brings globals of its own, where they would be missing.
-        """
-        own, shared = _globals_of(function), self._initializers_globals
-        if own is not shared and own and own.get("__name__") == shared.get("__name__"):
-            own.update(shared)
 
     def _hold(self, rest: list[tuple[bytes, bytes]], until: float) -> None:
         if self._timer is None:
@@ -119,9 +113,3 @@ class Worker:
         rest = memoryview(data)
         while rest:
             rest = rest[os.write(self._replies, rest) :]
-
-
-def _globals_of(function: object) -> dict[str, Any]:
-    while isinstance(function, partial):
-        function = function.func
-    return getattr(function, "__globals__", {})

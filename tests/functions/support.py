@@ -36,8 +36,10 @@ class OwnModules:
 
     @staticmethod
     def evaluate(name, expression):
-        """A function that imports the module as `it`, where no one can tell beforehand, and evaluates."""
-        return lambda: eval(expression, {"it": importlib.import_module(name), "os": os})
+        """A function that imports the module as `it`, where that is not sure beforehand, and evaluates."""
+        scope = {"os": os}
+        exec(f"def function():\n    os.getpid()\n    import {name} as it\n    return {expression}", scope)
+        return scope["function"]
 
 
 @pytest.fixture(name="modules")

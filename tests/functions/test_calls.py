@@ -16,6 +16,7 @@ import pytest
 
 import aioyarn as ay
 from aioyarn.clients.functions import packing
+from aioyarn.clients.functions.identity import call_digest
 from tests.functions.support import latch_fixture, modules_fixture  # noqa: F401
 from tests.support import checked_cluster, is_alive, read_until
 
@@ -41,6 +42,47 @@ async def test_every_kind_of_callable_returns_its_value(cluster):
     assert await cluster.call("a b".split) == ["a", "b"]
     assert await cluster.call(lambda: None) is None
     assert await cluster.call(os.getpid) != os.getpid()
+
+
+IN_A_SCRIPT = """
+import functools
+import aioyarn as ay
+
+RATE = 1
+
+class Model:
+    def score(self):
+        return RATE
+
+@functools.cache
+def fibonacci(n):
+    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+with ay.sync.Cluster(vcores=1) as cluster:
+    model = cluster.call(Model)
+    RATE = 2
+    print(type(model) is Model, Model().score(), cluster.call(model.score), cluster.call(fibonacci, 50))
+"""
+
+
+def test_a_scripts_classes_come_back_unchanged_and_its_cached_functions_work():
+    assert subprocess.check_output([sys.executable, "-c", IN_A_SCRIPT]) == b"True 2 2 12586269025\n"
+
+
+def test_the_work_under_a_key_includes_the_code_of_a_class_that_is_sent_along():
+    def instance(rate, captured):
+        @dataclasses.dataclass
+        class Settings:
+            size: int = 1
+            learning_rate = rate
+
+            def method(self):
+                return captured
+
+        return Settings()
+
+    digests = [call_digest(instance(*each)) for each in [(1, "a"), (1, "a"), (2, "a"), (1, "b")]]
+    assert digests[0] == digests[1] and len(set(digests)) == 3
 
 
 async def test_a_function_is_started_as_a_command_is(cluster, tmp_path):

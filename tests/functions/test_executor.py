@@ -177,13 +177,68 @@ def load(name):
 def predict(number):
     return f"{model} {number}"
 
-with ay.sync.Cluster(vcores=2) as cluster, cluster.executor(initializer=load, initargs=["m"]) as pool:
-    print(*pool.map(predict, range(3)), pool.submit(predict, 3).result())
+class Predictor:
+    def __call__(self):
+        return model
+
+def replace(name):
+    global model
+    model = name
+
+with ay.sync.Cluster(vcores=1) as cluster, cluster.executor(initializer=load, initargs=["m"]) as pool:
+    print(*pool.map(predict, range(2)), pool.submit(Predictor()).result())
+    print(pool.submit(lambda given: given(2), predict).result())
+    pool.submit(replace, "other").result()
+    print(pool.submit(predict, 3).result())
 """
 
 
-def test_an_initializer_sets_the_globals_of_a_script():
-    assert subprocess.check_output([sys.executable, "-c", INITIALIZED]) == b"M 0 M 1 M 2 M 3\n"
+def test_the_calls_of_a_script_see_the_globals_that_their_worker_has_set():
+    assert subprocess.check_output([sys.executable, "-c", INITIALIZED]) == b"M 0 M 1 M\nM 2\nother 3\n"
+
+
+async def test_ctrl_c_ends_the_calls(cluster, latch):
+    def interrupted():
+        with pytest.raises(KeyboardInterrupt), pool:
+            raise KeyboardInterrupt
+
+    pool = cluster.executor(1)
+    running, waiting = pool.submit(latch.wait), pool.submit(int)
+    [pid] = await latch.reached()
+    await in_thread(interrupted)
+    assert (type(running.exception(0)), waiting.cancelled(), is_alive(pid)) == (ay.JobFailed, True, False)
+
+
+async def test_a_deleted_directory_or_a_callback_that_exits_harms_no_call(cluster, tmp_path, monkeypatch):
+    (gone := tmp_path / "gone").mkdir()
+    monkeypatch.chdir(gone)
+    gone.rmdir()
+    async with cluster.executor(1, cwd=tmp_path) as pool:
+        futures = [pool.submit(abs, number) for number in range(500)]
+        futures[400].add_done_callback(sys.exit)
+    assert [each.result(0) for each in futures] == list(range(500))
+
+
+async def test_a_client_that_is_slow_to_read_does_not_use_up_a_calls_timeout(cluster, latch):
+    async with cluster.executor(timeout=1) as pool:
+        future = pool.submit(latch.wait, bytes(5_000_000))
+        await latch.reached()
+        latch.open()
+        time.sleep(2.2)  # The loop is held for longer than two timeouts.
+    assert len(future.result(0)) == 5_000_000
+
+
+@pytest.mark.parametrize(
+    ("own", "vcores"), [(ay.Queue(weight=1), 2), (ay.Queue(weight=1, max_parallel=1), 1)]
+)
+async def test_a_busy_executor_gives_way_to_a_large_job_and_at_a_limit_on_jobs(own, vcores):
+    queues = {"own": own, "other": ay.Queue(weight=1)}
+    async with checked_cluster(vcores=2, queues=queues) as cluster, cluster.executor(queue="own") as pool:
+        futures = [pool.submit(time.sleep, 0.01) for _ in range(10_000)]
+        await awaited(futures[10])
+        assert (await cluster.run(["true"], queue="own" if vcores == 1 else "other", vcores=vcores)).ok
+        assert not futures[-1].done()
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 async def test_what_keeps_every_worker_from_starting_fails_the_calls(cluster):
@@ -231,7 +286,7 @@ async def test_a_busy_executor_gives_way_and_takes_the_room_back(queue, latch):
         async def has_workers(count):
             return len(await workers()) == count
 
-        futures = [pool.submit(time.sleep, 0.01) for _ in range(20_000)]
+        futures = [pool.submit(time.sleep, 0.01) for _ in range(10_000)]
         await eventually(partial(has_workers, 4))
         jobs = [await cluster.submit(latch.wait, queue=queue) for _ in range(2)]
         await latch.reached(2)

@@ -3,13 +3,14 @@
 import asyncio
 import os
 import time
+from functools import partial
 
 import psutil
 import pytest
 
 import aioyarn as ay
 from tests.functions.support import fork_servers, latch_fixture, modules_fixture  # noqa: F401
-from tests.support import checked_cluster, eventually
+from tests.support import checked_cluster, eventually, is_alive
 
 
 @pytest.fixture
@@ -49,7 +50,8 @@ async def test_a_change_of_code_or_of_a_file_that_it_reads_is_seen_by_the_next_c
     name = modules.write(source(str(data), "1"))
     read = modules.evaluate(name, "it.DATA")
     assert [await cluster.call(read) for _ in range(2)] == ["a1"] * 2
-    old = asyncio.create_task(cluster.call(lambda: latch.wait(read())))
+    wait = latch.wait
+    old = asyncio.create_task(cluster.call(lambda: wait(read())))
     await latch.reached()
 
     modules.write(source(str(data), "2"), name)
@@ -64,6 +66,55 @@ async def test_a_change_of_code_or_of_a_file_that_it_reads_is_seen_by_the_next_c
     (modules.folder / f"{name}.py").unlink()
     with pytest.raises(ModuleNotFoundError):
         await cluster.call(read)
+
+
+async def test_a_module_of_ones_own_reaches_only_the_calls_that_name_it(cluster, modules):
+    name = modules.write("import decimal; decimal.getcontext().prec = 3; os.environ['SET'] = 'yes'")
+
+    def unrelated():
+        return __import__("decimal").getcontext().prec, os.getenv("SET")
+
+    for _ in range(2):
+        assert await cluster.call(modules.evaluate(name, "os.environ['SET']")) == "yes"
+        assert await cluster.call(lambda: __import__(name).decimal.getcontext().prec) == 3
+        assert await cluster.call(unrelated) == (28, None)
+
+
+async def test_a_name_in_a_package_wins_over_its_module_of_that_name(cluster, modules):
+    (package := modules.folder / "own_package").mkdir()
+    (package / "__init__.py").write_text("version = '1.0'")
+    (package / "version.py").touch()
+
+    def version():
+        from own_package import version
+
+        return version
+
+    assert await cluster.call(version) == "1.0"
+
+
+async def test_what_an_import_leaves_for_the_exit_is_done_in_each_call(cluster, modules, tmp_path):
+    name = modules.write(
+        "import atexit, logging.handlers, multiprocessing.util\natexit.register(print, 'bye')"
+    )
+
+    def work(number):
+        import logging.handlers
+        import multiprocessing
+
+        target = logging.StreamHandler(__import__("sys").stdout)
+        logging.root.addHandler(logging.handlers.MemoryHandler(100, target=target))
+        logging.warning("buffered")
+        write = lambda: time.sleep(0.05) or (tmp_path / str(number)).touch()  # noqa: E731
+        multiprocessing.get_context("fork").Process(target=write).start()
+
+    for number in range(2):
+        result = await cluster.run(partial(work, number), preload=[name])
+        assert (sorted(set(result.stdout.split())), (tmp_path / str(number)).exists()) == (
+            [b"buffered", b"bye"],
+            True,
+        )
+    assert len(modules.importers(name)) == 1
 
 
 UNSAFE = {
@@ -103,7 +154,7 @@ async def test_no_two_calls_draw_the_same_random_numbers(cluster, modules):
     draws.append(modules.evaluate("numpy.random", "it.rand()"))
     rounds = [await cluster.call(lambda: [draw() for draw in draws]) for _ in range(4)]
     assert [len(set(each)) for each in zip(*rounds, strict=True)] == [4] * len(draws)
-    assert await cluster.call(lambda: "numpy.random" in __import__("sys").modules)
+    assert await cluster.call(lambda: draws and "numpy.random" in __import__("sys").modules)
 
 
 async def test_numpy_with_a_pool_of_threads_is_loaded_ahead_and_works(cluster):
@@ -131,6 +182,9 @@ async def test_a_call_that_waits_for_imports_can_be_cancelled_and_times_out(clus
     await job.cancel()
     assert (await job.wait()).reason == "cancelled"
     assert (await cluster.run(int, preload=[name], timeout=0.2)).reason == "timed_out"
+    await eventually(lambda: not any(map(is_alive, modules.importers(name))))
+    modules.write("", name)
+    assert await cluster.call(int, preload=[name]) == 0
 
 
 async def test_a_server_that_is_killed_is_replaced_and_its_calls_go_on(cluster, latch):

@@ -145,6 +145,15 @@ class InputPipes:
             else:
                 self._selector.unregister(replies.descriptor)
 
+    def prolong_if_replying(self, tree: ProcessTree) -> None:
+        """Give a worker whose timeout is due a new one, if it has replied or waits for its client to read."""
+        if (pipe := self._pipes.get(tree)) is not None and (replies := pipe.replies) is not None:
+            before = len(replies.unseen)
+            replies.read(MAX_STDIN_PIECE)
+            if len(replies.unseen) > before or before >= MAX_STDIN_PIECE:
+                pipe.restart_timeout()
+                self._advance(pipe)
+
     def check_reads(self, now: float) -> None:
         for pipe in [pipe for pipe, due in self._awaiting_read.items() if due <= now]:
             del self._awaiting_read[pipe]

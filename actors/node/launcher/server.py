@@ -348,6 +348,8 @@ class Launcher:
         self._reap()  # A process that has exited in time keeps its own result.
         self._deadline_at = _NEVER
         for tree in [tree for tree in self._trees.values() if tree not in self._endings]:
+            if tree.times_out_at <= now:
+                self._inputs.prolong_if_replying(tree)
             if (deadline := min(tree.times_out_at, tree.expires_at)) > now:
                 self._deadline_at = min(self._deadline_at, deadline)
                 continue

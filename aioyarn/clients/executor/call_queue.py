@@ -4,6 +4,7 @@ Callers `add` calls from any thread. The rest runs on the client's event loop, e
 unpickled and futures are settled in a thread of their own, since either may run slow code of the caller's.
 """
 
+import contextlib
 import copy
 import threading
 from collections import deque
@@ -133,7 +134,7 @@ class CallQueue:
         for call, kind, payload in ended:
             try:
                 value, error = values.unpack(kind, payload)
-            except values.NoValue as problem:
+            except BaseException as problem:  # Unpickling may raise anything.
                 value, error = None, YarnError(str(problem))
             self._settle(call, value, error)
 
@@ -168,10 +169,9 @@ class CallQueue:
         self.fail([call for call in calls if self._claim(call)], error)
 
     def _settle(self, call: CallFuture, value: object, error: BaseException | None) -> None:
-        try:
+        with contextlib.suppress(BaseException):  # A callback's `SystemExit` must not strand the other calls.
             call.settle(value, error)
-        finally:
-            self._forget(call)
+        self._forget(call)
 
     def _forget(self, call: CallFuture) -> None:
         with self._lock:

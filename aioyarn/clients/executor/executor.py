@@ -28,6 +28,7 @@ class Executor(concurrent.futures.Executor):
 
     def __init__(self, pool: WorkerPool) -> None:
         self._pool = pool
+        self._max_workers = pool.max_workers  # Dask reads this of the standard pools.
 
     def submit(
         self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
@@ -85,7 +86,7 @@ class Executor(concurrent.futures.Executor):
         """Take no more calls, and end the workers once the unfinished calls are done.
 
         Args:
-            wait: Return only then.
+            wait: Return only then. Ctrl-C meanwhile ends all the calls.
             cancel_futures: First cancel the calls that no worker has yet.
 
         Raises:
@@ -95,11 +96,23 @@ class Executor(concurrent.futures.Executor):
         for call in self._pool.calls.unfinished() if cancel_futures else ():
             call.cancel()
         if wait and running_loop() is not self._pool.loop:
-            self._pool.wait_until_drained()
+            try:
+                self._pool.wait_until_drained()
+            except (
+                KeyboardInterrupt
+            ):  # The terminal sends its SIGINT to the standard pool's workers, not to ours.
+                self._end_all_calls()
+                raise
         elif wait and self._pool.calls.unfinished():
             raise would_block_loop("Leave the executor with `async with`, or await its calls first")
 
+    def _end_all_calls(self) -> None:
+        self.shutdown(wait=False, cancel_futures=True)
+        self._pool.kill()
+
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        if error is not None and issubclass(error, KeyboardInterrupt):
+            self._end_all_calls()
         # An exception on the cluster's own loop, such as a cancellation, must not be hidden by ours.
         must_not_wait = error is not None and running_loop() is self._pool.loop
         self.shutdown(wait=not must_not_wait, cancel_futures=must_not_wait)
@@ -114,6 +127,5 @@ class Executor(concurrent.futures.Executor):
             if error is None:
                 await self._pool.drained()
         finally:
-            self.shutdown(wait=False, cancel_futures=True)
-            self._pool.kill()
+            self._end_all_calls()
             await through_cancellation(self._pool.drained, CANCEL_SECONDS)

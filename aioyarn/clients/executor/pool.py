@@ -7,6 +7,7 @@ grows as fast as its queue grants, and takes no more than one place in that queu
 import asyncio
 import concurrent.futures
 import contextlib
+import os
 import threading
 from functools import partial
 
@@ -21,7 +22,7 @@ from aioyarn.clients.executor.worker import WorkerJob
 from aioyarn.clients.functions.packing import Pickled, packed
 from aioyarn.clients.result import JobFailed, Result, fetch_result
 from aioyarn.clients.session import Session
-from aioyarn.protocols.errors import ClusterClosed, QueueFull, StoreUnavailable, YarnError
+from aioyarn.protocols.errors import ClusterClosed, InvalidState, QueueFull, StoreUnavailable
 from aioyarn.protocols.jobs import JobSpec
 from aioyarn.protocols.launch import LaunchContext
 from aioyarn.protocols.messages.monitor import MAX_WORKERS, IsRoomWanted
@@ -42,10 +43,11 @@ class WorkerPool:
         self._link = session._link()
         self.loop = self._link.loop
         self.calls = CallQueue(self.loop, spec, self.wake)
+        self._pid = os.getpid()
         self._session = session
         self._spec = spec
         self._initializer = initializer
-        self._max_workers = max_workers or MAX_WORKERS
+        self.max_workers = max_workers or MAX_WORKERS
         self._workers: set[WorkerJob] = set()
         self._asking: set[WorkerJob] = set()  # While one waits for its container, no other is started.
         self._busy_count = 0
@@ -59,6 +61,8 @@ class WorkerPool:
     # From any thread.
 
     def check_open(self) -> None:
+        if os.getpid() != self._pid:
+            raise InvalidState("This executor belongs to the process from which this one was forked")
         self.calls.check_open()
         self._check_link()
 
@@ -74,7 +78,8 @@ class WorkerPool:
     def wait_until_drained(self) -> None:
         """Block until the pool is closed, and has no call and no worker left."""
         is_callback = threading.current_thread().name == SETTLING_THREAD  # That would wait for itself.
-        while not (is_callback or self._drained.done() or self.loop.is_closed()):
+        is_inherited = os.getpid() != self._pid
+        while not (is_callback or is_inherited or self._drained.done() or self.loop.is_closed()):
             concurrent.futures.wait([self._drained], _PAUSE_SECONDS)
 
     async def drained(self) -> None:
@@ -113,7 +118,7 @@ class WorkerPool:
         except ClusterClosed as error:
             self.calls.fail_waiting(error)
             return
-        if not self._asking and len(self._workers) < self._max_workers:
+        if not self._asking and len(self._workers) < self.max_workers:
             assert self._session._system is not None
             worker = WorkerJob(self._link, self.calls.ended, self.calls.put_back)
             self._workers.add(worker)
@@ -129,7 +134,7 @@ class WorkerPool:
                 await self._serve(worker)
             if worker.id:
                 await self._worker_ended(worker)
-        except YarnError as error:
+        except Exception as error:  # It must not reach the system, which would stop the whole client.
             self._abandon(worker, error)
         except asyncio.CancelledError:
             self._abandon(worker, ClusterClosed(_STOPPED))
@@ -152,11 +157,11 @@ class WorkerPool:
                 await anyio.sleep(_PAUSE_SECONDS)
 
     def _spec_for(self, first: CallFuture) -> JobSpec:
-        imports = (*self._initializer.imports, *first.function.pickled.imports, *first.arguments.imports)
-        call, launch = (
-            packed("executor", Pickled(self._initializer.data, imports), is_worker=True),
-            self._spec.launch,
-        )
+        parts = self._initializer, first.function.pickled, first.arguments
+        imports = tuple(name for each in parts for name in each.imports)
+        later = tuple(name for each in parts for name in each.later_imports)
+        call = packed("executor", Pickled(self._initializer.data, imports, later), is_worker=True)
+        launch = self._spec.launch
         launch = replace(
             launch, function=call.function, inputs=launch.inputs + call.inputs, streams_stdin=True
         )
@@ -237,7 +242,7 @@ class WorkerPool:
         elif could_not_start:
             self.calls.fail_waiting(_failure("The executor's worker could not start", result))
 
-    def _abandon(self, worker: WorkerJob, error: YarnError) -> None:
+    def _abandon(self, worker: WorkerJob, error: Exception) -> None:
         """Fail the calls for an error of the link, or for a refusal that any other worker would get too."""
         worker.withdraw()
         self.calls.fail(worker.take_calls(), error)

@@ -8,15 +8,17 @@ is.
 
 import dis
 import hashlib
-import sys
+import re
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 
+from aioyarn.clients.functions.packing import CACHED_FUNCTION
 from aioyarn.protocols.errors import InvalidRequest
 from aioyarn.protocols.jobs import DIGEST_BYTES
 
+_BOOKKEEPING = re.compile(r"_.*_|_abc_impl")
 _PROTOCOL = 5  # The digests are stored, so a later Python's default must not change them.
 
 
@@ -43,7 +45,7 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
         self.hash = hashlib.blake2b(digest_size=DIGEST_BYTES)
         super().__init__(_Sink(self.hash), _PROTOCOL)
         self._equals: dict[str | bytes, str | bytes] = {}
-        self._functions: dict[FunctionType, int] = {}
+        self._described: dict[int, tuple[int, object]] = {}  # By id: its number, and the thing itself.
 
     def persistent_id(self, thing: Any) -> object:
         """Return what stands for a thing, or None to pickle it as it is."""
@@ -54,29 +56,47 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
             return ["tuple", *thing]
         if kind is set or kind is frozenset:
             return [kind.__name__, *sorted(map(_digest, thing))]
-        if isinstance(thing, ModuleType):
-            return ["module", thing.__name__]
-        if isinstance(thing, type):
-            return ["class", thing.__module__, thing.__qualname__]
         if kind is CodeType:
             return ["code", thing.co_code, thing.co_consts, thing.co_names, thing.co_varnames]
-        return self._describe(thing) if kind is FunctionType else None
+        if kind is CACHED_FUNCTION:
+            return ["cached", thing.__wrapped__]
+        if kind is not FunctionType and not isinstance(thing, type | ModuleType):
+            return None
+        name: list[object] = [
+            kind.__name__,
+            getattr(thing, "__module__", ""),
+            getattr(thing, "__qualname__", thing.__name__),
+        ]
+        if id(thing) in self._described:
+            return [*name, self._described[id(thing)][0]]
+        if not self._is_sent_with_code(thing):
+            return name
+        self._described[id(thing)] = len(self._described), thing
+        return [*name, *(_parts_of_function(thing) if kind is FunctionType else _attributes_of(thing))]
 
-    def _describe(self, function: FunctionType) -> list[object]:
-        name = ["function", function.__module__, function.__qualname__]
-        module = None if function.__module__ == "__main__" else sys.modules.get(function.__module__)
-        if getattr(module, function.__qualname__, None) is function:
-            return [*name]
-        if function in self._functions:
-            return [*name, self._functions[function]]
-        self._functions[function] = len(self._functions)
-        used = {
-            each: function.__globals__[each]
-            for each in _globals_read(function.__code__)
-            if each in function.__globals__
-        }
-        cells = [cell.cell_contents for cell in function.__closure__ or ()]
-        return [*name, function.__code__, function.__defaults__, function.__kwdefaults__, cells, used]
+    def _is_sent_with_code(self, thing: Any) -> bool:
+        if isinstance(thing, ModuleType):
+            by_value = cloudpickle.list_registry_pickle_by_value()
+            return any(f"{thing.__name__}.".startswith(f"{each}.") for each in by_value)
+        reduced = self.reducer_override(thing)
+        return reduced is not NotImplemented and len(reduced) > 2  # It then has a state to set.
+
+
+def _parts_of_function(function: FunctionType) -> list[object]:
+    names, namespace = _globals_read(function.__code__), function.__globals__
+    used = {name: namespace[name] for name in names if name in namespace}
+    cells = [cell.cell_contents for cell in function.__closure__ or ()]
+    return [function.__code__, function.__defaults__, function.__kwdefaults__, cells, used]
+
+
+def _attributes_of(owner: type | ModuleType) -> list[object]:
+    """Return what its author has written. What Python and libraries add for themselves may hold addresses."""
+
+    def is_written(name: str, value: object) -> bool:
+        return isinstance(value, FunctionType) or not _BOOKKEEPING.fullmatch(name)
+
+    written = sorted(item for item in vars(owner).items() if is_written(*item))
+    return [getattr(owner, "__bases__", ()), written]
 
 
 def _globals_read(code: CodeType) -> list[str]:

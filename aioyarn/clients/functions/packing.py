@@ -3,6 +3,7 @@
 import dis
 import io
 import marshal
+import operator
 import os
 import pickle
 import re
@@ -10,12 +11,14 @@ import site
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
+from importlib.util import find_spec
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeGuard
 
 import cloudpickle
 
+from aioyarn.clients.functions import values
 from aioyarn.protocols.errors import InvalidRequest
 from aioyarn.protocols.functions import (
     CALL_INPUT,
@@ -31,6 +34,7 @@ from aioyarn.protocols.functions import (
 from aioyarn.protocols.job_files import InputFile
 from aioyarn.protocols.sandbox import outermost
 
+CACHED_FUNCTION: Any = type(lru_cache(int))
 _MODULE_NAME = re.compile(r"\w+(\.\w+)*")
 # The standard library's archive, and the placeholder of an editable install.
 _NOT_OWN = re.compile(r"/(python\d+t?\.zip|__editable__[^/]*)\Z")
@@ -39,10 +43,11 @@ _ENDS_OF_IMPORTS = "CALL", "JUMP", "POP_JUMP", "FOR_ITER", "STORE_SUBSCR", "STOR
 
 
 class Pickled(NamedTuple):
-    """A pickle, and the modules that unpickling and calling it are sure to import."""
+    """A pickle, the modules that unpickling and calling it are sure to import, and those that it may."""
 
     data: bytes
-    imports: tuple[str, ...]
+    imports: tuple[str, ...] = ()
+    later_imports: tuple[str, ...] = ()
 
 
 class PackedCall(NamedTuple):
@@ -53,21 +58,38 @@ class PackedCall(NamedTuple):
     inputs: tuple[InputFile, ...]
 
 
+class _Call:
+    """Is unpickled as the value of a call."""
+
+    def __init__(self, function: Callable[..., object], *arguments: object) -> None:
+        self._call = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._call
+
+
 class _NotingPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Notes the module of everything that it pickles by name."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.modules: dict[object, None] = {}
+        self.codes: list[CodeType] = []
 
     def reducer_override(self, obj: object) -> Any:
         if type(obj) is CodeType:  # cloudpickle would drop its file's name, which a traceback needs.
+            self.codes.append(obj)
             return marshal.loads, (marshal.dumps(obj),)
+        if isinstance(obj, CACHED_FUNCTION) and obj.__module__ == "__main__":  # It would be pickled by name.
+            settings = obj.cache_parameters()
+            return operator.call, (_Call(lru_cache, settings["maxsize"], settings["typed"]), obj.__wrapped__)
         reduced = super().reducer_override(obj)
         if isinstance(obj, ModuleType):
             self.modules[obj.__name__] = None
         elif reduced is NotImplemented and isinstance(obj, type | FunctionType):
             self.modules[obj.__module__] = None
+        elif isinstance(obj, type):
+            values.sent_classes.add(obj)
         return reduced
 
 
@@ -81,8 +103,11 @@ def pickled(thing: object, what: str) -> Pickled:
     if file.tell() > MAX_PICKLE_BYTES:
         raise InvalidRequest(f"{what} takes {file.tell()} bytes, over the limit of {MAX_PICKLE_BYTES}")
     code = getattr(_innermost(thing), "__code__", None)
-    names = (*pickler.modules, *(_first_imports(code) if isinstance(code, CodeType) else ()))
-    return Pickled(file.getvalue(), tuple(filter(_is_module_name, names)))
+    sure = (*pickler.modules, *(_first_imports(code) if isinstance(code, CodeType) else ()))
+    later = (name for each in pickler.codes for name in _all_imports(each))
+    return Pickled(
+        file.getvalue(), tuple(filter(_is_module_name, sure)), tuple(filter(_is_module_name, later))
+    )
 
 
 _PLAIN = frozenset((type(None), bool, int, float, str))
@@ -92,7 +117,7 @@ def pickled_arguments(arguments: tuple[object, ...], keywords: dict[str, object]
     if not keywords and _PLAIN.issuperset(
         map(type, arguments)
     ):  # The standard pickler takes a tenth as long.
-        return Pickled(pickle.dumps((arguments, keywords)), ())
+        return Pickled(pickle.dumps((arguments, keywords)))
     return pickled((arguments, keywords), "An argument")
 
 
@@ -104,9 +129,15 @@ def pack_call(call: Callable[..., object]) -> PackedCall:
 
 def packed(name: str, call: Pickled, is_worker: bool = False) -> PackedCall:
     is_short = len(call.data) <= MAX_INLINE_CALL_BYTES
-    path = _own_folders(tuple(each for each in sys.path if isinstance(each, str)), os.getcwd())
+    try:
+        cwd = os.getcwd()
+    except OSError:  # It has been deleted, so no relative entry of `sys.path` leads anywhere.
+        cwd = "/"
+    path = _own_folders(tuple(each for each in sys.path if isinstance(each, str)), cwd)
     imports = tuple(dict.fromkeys(call.imports))[:MAX_IMPORTS]
-    function = Function(THIS_PYTHON, path, imports, call.data if is_short else b"", is_worker)
+    packages = {name.partition(".")[0] for name in (*imports, *call.later_imports)}
+    own = tuple(sorted(filter(_is_own, packages)))[:MAX_IMPORTS]
+    function = Function(THIS_PYTHON, path, imports, call.data if is_short else b"", is_worker, own)
     return PackedCall(
         [FUNCTION_COMMAND, name], function, () if is_short else (InputFile(CALL_INPUT, call.data),)
     )
@@ -154,11 +185,38 @@ def _first_imports(code: CodeType) -> tuple[str, ...]:
     return tuple(names())
 
 
+@lru_cache(maxsize=256)
+def _all_imports(code: CodeType) -> tuple[str, ...]:
+    """Return the modules that a function, or one nested in it, names in any import."""
+    names = [each.argval for each in dis.get_instructions(code) if each.opname == "IMPORT_NAME"]
+    if not {"__import__", "import_module"}.isdisjoint(code.co_names):
+        names += (each for each in code.co_consts if isinstance(each, str))
+    return (
+        *names,
+        *(name for each in code.co_consts if isinstance(each, CodeType) for name in _all_imports(each)),
+    )
+
+
+@cache
+def _installed_folders() -> frozenset[str]:
+    libraries = (sysconfig.get_path(name) for name in ("stdlib", "platstdlib"))
+    return frozenset((*libraries, *site.getsitepackages(), site.getusersitepackages()))
+
+
+def _is_own(package: str) -> bool:
+    """Whether a top-level module is the program's own, and neither Python's nor an installed one."""
+    try:
+        spec = None if package in sys.stdlib_module_names else find_spec(package)
+    except (ImportError, ValueError):
+        return False
+    place = spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), None))
+    return bool(place and os.path.isabs(place) and not outermost(place, _installed_folders()))
+
+
 @lru_cache(maxsize=4)
 def _own_folders(search_path: tuple[str, ...], cwd: str) -> tuple[str, ...]:
     """Return where the caller's own modules are. The node has a standard library and packages of its own."""
-    libraries = (sysconfig.get_path(name) for name in ("stdlib", "platstdlib"))
-    installed = {*libraries, *site.getsitepackages(), site.getusersitepackages()}
+    installed = _installed_folders()
     folders = dict.fromkeys(os.path.normpath(os.path.join(cwd, each)) for each in search_path)
     own = tuple(each for each in folders if not outermost(each, installed) and not _NOT_OWN.search(each))
     if len(own) > MAX_IMPORT_PATHS:

@@ -82,7 +82,7 @@ def server_key(request: Spawn) -> Hashable:
     return (
         (limits.user, limits.node, limits.queue_memory, limits.processes, limits.disk),
         tenant and (tenant.confinement, tenant.has_gpus),
-        (env, common.cwd, launch.function.path, launch.preload, launch.shipped),
+        (env, common.cwd, launch.function.path, launch.function.own_packages, launch.preload, launch.shipped),
     )
 
 
@@ -101,6 +101,7 @@ class ForkServerHandle:
         self.name = f"{FORK_SERVER_PREFIX}{os.urandom(4).hex()}"
         self.folder = f"{os.path.dirname(first.function.folder)}/{self.name}"
         self.user, self.is_capped = first.limits.user, first.limits.in_capped_queue
+        self.loads_own_code = bool(first.function.function.own_packages or first.function.preload)
         self.is_tenants = first.tenant is not None
         self.tree: ProcessTree | None = None
         self.children: dict[ProcessTree, dict[str, str]] = {}
@@ -152,7 +153,8 @@ class ForkServerHandle:
             "path": first.function.function.path,
             "preload": first.function.preload,
             "shipped": first.function.shipped or (),
-            "has_files": first.function.shipped is not None,
+            # A program's own module may look for the job's files as it is imported.
+            "own_packages": first.function.function.own_packages if first.function.shipped is None else (),
             "per_call": _per_call_names(first),
         }
         self._control, control = socket.socketpair(type=socket.SOCK_SEQPACKET)

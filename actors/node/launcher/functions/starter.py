@@ -31,8 +31,9 @@ FORK_SERVER_IDLE_SECONDS = 60
 # An idle server holds no container. So a tenant's, which could run anything, is stopped until its next call.
 FORK_SERVER_PAUSE_SECONDS = 5
 # The longest that a call waits for a server's imports. It waits no longer than its timeout either.
-MAX_FORK_WAIT_SECONDS = 60
+MAX_FORK_WAIT_SECONDS = 300
 _LEAST_WAIT_SECONDS = 1
+_FORK_SECONDS = 0.1  # A call that has waited longer was waiting for imports.
 
 
 class _Waiting(Struct, eq=False):
@@ -41,6 +42,7 @@ class _Waiting(Struct, eq=False):
     request: Spawn
     server: ForkServerHandle
     link: socket.socket
+    since: float
     until: float
     held: list[ProcessMessage] = []
 
@@ -73,7 +75,8 @@ class FunctionStarter:
             self._start_interpreter(request)
             return
         patience = min(MAX_FORK_WAIT_SECONDS, max(_LEAST_WAIT_SECONDS, request.timeout))
-        waiting = _Waiting(request, server, link, min(time.monotonic() + patience, request.expires_at))
+        now = time.monotonic()
+        waiting = _Waiting(request, server, link, now, min(now + patience, request.expires_at))
         self._waiting[request.container] = waiting
         self._parts.selector.register(link, selectors.EVENT_READ, partial(self._child_reported, waiting))
 
@@ -171,6 +174,13 @@ class FunctionStarter:
         self._stop_waiting(waiting)
         waiting.link.close()
         self._parts.send(Exited(waiting.request.container, None, terminated=True, error=reason))
+        if time.monotonic() > waiting.since + _FORK_SECONDS:
+            self._stop_imports(waiting.server)
+
+    def _stop_imports(self, server: ForkServerHandle) -> None:
+        """End a server that runs a job's own code for a call that no longer waits. That code may hang."""
+        if server.loads_own_code and all(each.server is not server for each in self._waiting.values()):
+            self._retire(server)
 
     def lose_host(self) -> None:
         """Start every call, so that the next host finds it. It may have other code, so no server stays."""
@@ -261,6 +271,7 @@ class FunctionStarter:
         """End what has waited or been idle for too long. Call this several times a second."""
         for waiting in [each for each in self._waiting.values() if now >= each.until]:
             self._give_up(waiting)
+            self._stop_imports(waiting.server)
         self._failed_at = {
             key: at for key, at in self._failed_at.items() if now < at + FORK_SERVER_IDLE_SECONDS
         }

@@ -91,6 +91,12 @@ class ActivationLimits:
     def waiting(self) -> list[SchedulerApp]:
         return [application for bucket in self._buckets.values() for _, application in bucket.waiting]
 
+    def kept_waiting_by(self, application: SchedulerApp) -> Iterator[SchedulerApp]:
+        """Yield the applications that wait at a limit against which this active one counts."""
+        for limit in (*application.queue.path, application.user):
+            for _, bucket in self._blocked_by.get(limit, ()):
+                yield from (each for _, each in bucket.waiting)
+
     # The limits.
 
     def user_limit(self, user: str) -> int | None:

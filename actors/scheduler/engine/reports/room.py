@@ -19,7 +19,11 @@ def is_room_wanted(engine: Engine, worker: str, own: Container[str], is_idle: bo
     be. Otherwise the next worker would only get that room back. Call this when there is no more to grant.
     """
     application = engine.applications.get(worker)
-    for held in application.allocations if application else ():
+    if application is None:
+        return False
+    if any(each.id not in own for each in engine.activation.kept_waiting_by(application)):
+        return True
+    for held in application.allocations:
         ours = engine.pool_of(held).share_of(held.ask.application.queue)
         reserved = (each.ask for each in held.node.reservations)
         for ask in islice(
@@ -72,6 +76,7 @@ def _is_no_better_served(theirs: QueueShare, ours: QueueShare, held: Allocation)
         if other is not own:
             assert own.queue.parent is not None
             used = ours.pool.scale.dominant_share
-            is_behind = used(other.used) * own.part <= used(own.used - held.size) * other.part
+            theirs_now, ours_then = other.used - other.reserved, own.used - own.reserved - held.size
+            is_behind = used(theirs_now) * own.part <= used(ours_then) * other.part
             return is_behind or own.queue.parent.by_priority
     return True
