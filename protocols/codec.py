@@ -3,7 +3,7 @@
 There are two ways through. `encode_value` and `decode_value` let msgspec go straight between a record and
 msgpack, which is what nearly every message takes. `to_plain` and `pack`, and their inverses, go by way of
 dicts and lists. They are slower, but they carry the lone surrogates with which Python spells a file name that
-is not UTF-8, and which msgspec refuses. Stored rows and tokens always go that way.
+is not UTF-8, and which msgspec refuses. Tokens always go that way, and stored rows are written by it.
 """
 
 import numbers

@@ -8,9 +8,8 @@ a key tells them apart.
 """
 
 import zlib
-from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, Literal, Protocol, TypeVar, cast
+from typing import Any, Literal, Protocol, TypeVar
 
 from msgspec import field
 
@@ -509,10 +508,16 @@ NULL_WRITER = NullRowWriter()
 
 
 class Rows:
-    """One owner's rows, as they were read from the store."""
+    """One owner's rows, as they were read from the store.
+
+    Most owners have only rows with no key. Those need no dict for each kind, which keeps a large store small.
+    """
+
+    __slots__ = ("_keyed", "_unkeyed")
 
     def __init__(self) -> None:
-        self._by_kind: defaultdict[type[Saved], dict[str, Saved]] = defaultdict(dict)
+        self._unkeyed: dict[type[Saved], Saved] = {}
+        self._keyed: dict[type[Saved], dict[str, Saved]] = {}
 
     def add(self, name: str, data: bytes) -> None:
         """Decode a stored row and add it. Raises `ValueError` if it is damaged."""
@@ -520,13 +525,19 @@ class Rows:
         kind, body = row_tag.find(tag), data[_CHECKSUM_BYTES:]
         if kind is None or data[:_CHECKSUM_BYTES] != _checksum(name, body):
             raise ValueError(f"row {name[:100]!r} is damaged")
-        self._by_kind[kind][key] = codec.from_plain(codec.unpack(body), kind)
+        if key:
+            self._keyed.setdefault(kind, {})[key] = codec.decode_value(body, kind)
+        else:
+            self._unkeyed[kind] = codec.decode_value(body, kind)
 
     def all(self, kind: type[SavedT]) -> dict[str, SavedT]:
-        return cast(dict[str, SavedT], self._by_kind.get(kind, {}))
+        """Return the rows of one kind, by key."""
+        rows: dict[str, Any] = self._keyed.get(kind, {})
+        return {"": self._unkeyed[kind], **rows} if kind in self._unkeyed else rows
 
     def get(self, kind: type[SavedT], key: str = "") -> SavedT | None:
-        return self.all(kind).get(key)
+        row: Any = self.all(kind).get(key) if key else self._unkeyed.get(kind)
+        return row  # type: ignore[no-any-return]
 
 
 def row_name(kind: type[Saved], key: object) -> str:

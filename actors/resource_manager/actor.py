@@ -1,9 +1,11 @@
 """The resource manager actor. It authorizes each message, and passes it to the core or to a service."""
 
+import asyncio
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from aioyarn.actors.bus import ListenerBus
@@ -43,12 +45,12 @@ class RecoveredState:
 
     Attributes:
         store: The open store.
-        rows: Everything that the store holds, by owner.
+        rows: Everything that the store holds, by owner. Recovery takes the applications' rows out.
         cluster: The cluster's signing key and timestamp, with the epoch of this start.
     """
 
     store: StateStore
-    rows: Mapping[int, Rows]
+    rows: dict[int, Rows]
     cluster: SavedCluster
 
 
@@ -91,6 +93,7 @@ class ResourceManager(Actor):
     ) -> None:
         """Start the scheduler, and recover from `state` before any message. Raises `ConfigError`."""
         super().__init__(system, "resource manager")
+        self._awake = True  # So a message does not wake the actor. `_recover` does, once it has finished.
         saved_queues = state.rows.get(CLUSTER, Rows()).get(SavedQueues)
         has_slots = cluster.settings.slots is not None
         scheduler = start_scheduler(
@@ -112,8 +115,22 @@ class ResourceManager(Actor):
         parts = self._core, self._connections, self._executor.journal
         self._logs = LogServices(self, *parts, host.disk, host.blobs, self._executor.apply)
         self._services = self._start_services(host)
-        self.tell(events.Started(state.cluster, state.rows))
-        self.soon(partial(self._logs.start, state.rows.get(LOGS, Rows()).all(SavedLog)))
+        self.soon(self._logs.start)
+        self.spawn(partial(self._recover, state))
+
+    async def _recover(self, state: RecoveredState) -> None:
+        """Rebuild the state in steps, between which the event loop serves the host program.
+
+        Until the end no message is handled and no row is written. So nobody sees or changes a cluster that is
+        half recovered, and all that recovery changes is saved together.
+        """
+        for _ in chain(
+            self._executor.recover_in_steps(events.Started(state.cluster, state.rows)),
+            self._logs.restore_in_steps(state.rows.pop(LOGS, Rows()).all(SavedLog)),
+        ):
+            await asyncio.sleep(0)
+        self.spawn(self._executor.journal.write_all)
+        self.system.wake(self)
 
     def _start_services(self, host: HostProcess) -> dict[type, Callable[[Any, Call], None]]:
         """Subscribe the services to the core's outbox, and return the requests that they serve."""

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
 
@@ -96,13 +96,28 @@ class OutboxExecutor:
     def apply(self, event: Event | FromScheduler) -> None:
         """Have the core handle an event. If an outbox is being carried out, the event waits for that."""
         self._events.append(event)
-        if len(self._events) > 1:
-            return
+        if len(self._events) == 1:
+            self._apply_waiting()
+
+    def recover_in_steps(self, started: events.Started) -> Iterator[None]:
+        """Have the core recover, and yield between its steps. Events that come meanwhile wait for the end."""
+        self._events.append(started)  # While it stays here, `apply` only adds to the queue.
+        self._handle(started)
+        while self._core.is_recovering:
+            yield
+            self._handle(events.RecoveryStepDue())
+        self._events.popleft()
+        self._apply_waiting()
+
+    def _apply_waiting(self) -> None:
+        while self._events:
+            self._handle(self._events[0])
+            self._events.popleft()
+
+    def _handle(self, event: Event | FromScheduler) -> None:
+        now = self._actor.system.clock.now()
         try:
-            while self._events:
-                now = self._actor.system.clock.now()
-                self._carry_out(self._core.handle(self._events[0], now, self._store.seconds_unconfirmed()))
-                self._events.popleft()
+            self._carry_out(self._core.handle(event, now, self._store.seconds_unconfirmed()))
         except YarnError as error:
             # The core turns a caller's mistake into a `Refusal`, so a `YarnError` here is a bug. Raise
             # another type, or the actor would send it to the caller and carry on with half of the outbox not

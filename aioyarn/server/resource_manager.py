@@ -4,6 +4,7 @@ import asyncio
 import os
 import threading
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import anyio
@@ -31,7 +32,8 @@ _LEASE_CALL_SECONDS = 2  # A node that has not confirmed its longer lease by the
 async def recover(system: ActorSystem, settings: ClusterSettings, store: StateStore) -> RecoveredState:
     """Open and read the store. With a shared store, this waits while another manager holds it."""
     rows = await store.open()
-    check_whole(rows, str(store))
+    if rows:
+        await system.in_thread(partial(check_whole, rows, str(store)))
     fresh = SavedCluster(system.random_bytes(32), _unique_timestamp(system.clock.now()))
     return RecoveredState(store, rows, next_epoch(rows, fresh, settings.manager))
 

@@ -5,7 +5,7 @@ outbox, and the actor hands it back when the time has come. Events name things b
 be gone by then.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Any
 
@@ -88,10 +88,17 @@ class LaunchNotSent(Event, frozen=True):
 
 
 class Started(Event, frozen=True):
-    """The first event. `stored` has the rows of the previous resource manager by owner, if there was one."""
+    """The first event. `stored` has the rows of the previous resource manager by owner, if there was one.
+
+    The core removes the applications' rows from `stored` as it recovers them.
+    """
 
     cluster: SavedCluster
-    stored: Mapping[int, Rows]
+    stored: dict[int, Rows]
+
+
+class RecoveryStepDue(Event, frozen=True):
+    """Recover some more. After `Started`, no other event may come while the core `is_recovering`."""
 
 
 class StopRequested(Event, frozen=True):

@@ -8,7 +8,7 @@ from aioyarn.actors.resource_manager.core.handlers.containers import ContainerTr
 from aioyarn.actors.resource_manager.core.handlers.monitoring import Monitoring
 from aioyarn.actors.resource_manager.core.handlers.node_registration import NodeRegistrar
 from aioyarn.actors.resource_manager.core.handlers.nodes import NodeTracker
-from aioyarn.actors.resource_manager.core.handlers.recovery import recover
+from aioyarn.actors.resource_manager.core.handlers.recovery import Recovery
 from aioyarn.actors.resource_manager.core.handlers.scheduler_relay import SchedulerRelay
 from aioyarn.actors.resource_manager.core.handlers.shutdown import Shutdown
 from aioyarn.actors.resource_manager.core.handlers.submissions import Submissions
@@ -40,6 +40,13 @@ class ManagerCore:
         self._registrar = NodeRegistrar(outbox, nodes, applications, self._containers, self._node_tracker)
         self._monitoring = Monitoring(applications, nodes, self._node_tracker.departed, self._submissions)
         self._shutdown = Shutdown(outbox, applications, nodes, self._containers)
+        parts = self._submissions, self._node_tracker, self._containers
+        self._recovery = Recovery(outbox, applications, nodes, *parts)
+
+    @property
+    def is_recovering(self) -> bool:
+        """Whether only a part of the stored state is back, so that `RecoveryStepDue` must come next."""
+        return self._recovery.is_under_way
 
     def handle(
         self, event: events.Event | scheduler.FromScheduler, now: float, seconds_unconfirmed: float = 0
@@ -202,8 +209,7 @@ class ManagerCore:
                 if application := self.applications.get(message.application):
                     application.master.heard_from_scheduler(message)
             case scheduler.Readmitted():
-                if application := self.applications.get(message.application):
-                    application.place(message.placement)
+                self._recovery.readmitted(message)
             case scheduler.Preempt():
                 self._app_handler.preempt(message)
             case scheduler.OverQueueMemory():
@@ -255,8 +261,9 @@ class ManagerCore:
             case events.Started():
                 self._cluster_rows.put(event.cluster)
                 self.tokens.restore(event.stored.get(CLUSTER, Rows()).all(SavedRevocation).values())
-                parts = self._submissions, self._node_tracker, self._containers
-                recover(event.stored, self._outbox, self.applications, self.nodes, *parts)
+                self._recovery.begin(event.stored)
+            case events.RecoveryStepDue():
+                self._recovery.step()
             case events.StopRequested():
                 self._shutdown.begin()
             case events.KeepRequested():

@@ -99,7 +99,6 @@ class Journal:
         self._has_work = asyncio.Event()
         self._has_timer = False
         self._failing_since: float | None = None
-        actor.spawn(self._write_all)
 
     @property
     def seconds_failing(self) -> float:
@@ -144,7 +143,8 @@ class Journal:
                 return
         action()
 
-    async def _write_all(self) -> None:
+    async def write_all(self) -> None:
+        """Write batches until the task is cancelled. What was added before this call is one batch."""
         while True:
             await self._has_work.wait()
             self._has_work.clear()

@@ -133,9 +133,15 @@ class LogArchive:
         self._is_deleting = False
         self._reported = LogRoom()
 
-    def restore(self, saved: Mapping[str, SavedLog]) -> None:
-        for container, log in sorted(saved.items(), key=lambda item: item[1].ended_at):
-            self._index(container, log)
+    def restore_each(self, saved: Mapping[str, SavedLog]) -> Iterator[None]:
+        """Index the previous manager's logs, oldest first, and yield after each piece of that work."""
+        ended_at = {}
+        for container, log in saved.items():
+            ended_at[container] = log.ended_at
+            yield
+        for container in sorted(ended_at, key=ended_at.__getitem__):
+            self._index(container, saved[container])
+            yield
         # The disk has had room for these results, so a shortage counts from now.
         self._shares.note_room(
             self._actor.system.clock.now(), self._results.use.total * 100 // BUDGET_PERCENT

@@ -1,6 +1,7 @@
 """Builds the services that keep and serve logs, and starts them in order."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain, islice
 from typing import Any
 
 from aioyarn.actors.resource_manager.connections import ConnectionTable
@@ -18,6 +19,8 @@ from aioyarn.actors.rpc.connection import Call
 from aioyarn.actors.runtime.actor import Actor
 from aioyarn.protocols.messages import client
 from aioyarn.protocols.saved import SavedLog
+
+_LOGS_PER_STEP = 500
 
 
 class LogServices:
@@ -53,9 +56,12 @@ class LogServices:
         """Bring what the core knows of the disk up to date. It is otherwise up to a second old."""
         self._archive.look_at_disk()
 
-    def start(self, saved: Mapping[str, SavedLog]) -> None:
-        """Go on from the previous manager's logs. The core must have recovered, and have had no message."""
-        self._archive.restore(saved)
-        self._holds.restore()
+    def restore_in_steps(self, saved: Mapping[str, SavedLog]) -> Iterator[None]:
+        """Take over the previous manager's logs, and yield after every few."""
+        pieces = chain(self._archive.restore_each(saved), self._holds.restore_each())
+        return islice(pieces, _LOGS_PER_STEP, None, _LOGS_PER_STEP)
+
+    def start(self) -> None:
+        """Go on from the restored logs. The core must have recovered, and have had no message."""
         self._archive.start()
         self.finder.start()

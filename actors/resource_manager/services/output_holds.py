@@ -5,7 +5,7 @@ client, and while a client may be reconnecting, the manager holds the output by 
 """
 
 from collections import Counter
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from functools import cache, partial
 
 from aioyarn.actors.resource_manager.core.model.applications import Applications
@@ -40,12 +40,13 @@ class OutputHolds:
             self.release_later(container)
         return is_needed
 
-    def restore(self) -> None:
+    def restore_each(self) -> Iterator[None]:
         """Hold every result's output until the previous manager's clients have had time to come back."""
         for container, log in self._archive.logs.items():
             if log.kept_for:
                 self._archive.hold(container)
                 self.release_later(ContainerId(container), RECONNECT_SECONDS)
+            yield
 
     def release_later(self, container: ContainerId, seconds: float = DELIVERY_SECONDS) -> None:
         """Take over a hold on the container's log."""

@@ -5,7 +5,7 @@ out the effects, and removes a node once nothing more can come from it. `node_re
 a node may join, and `node_drains.py` when a draining one may go.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -113,16 +113,18 @@ class NodeTracker:
             case events.RemovalDue():
                 self.remove(node)
 
-    def restore(self, saved: Iterable[SavedNode]) -> None:
+    def restore_in_steps(self, saved: Iterable[SavedNode]) -> Iterator[None]:
         """Track the previous manager's nodes. Each has a whole lease, from now, in which to come back."""
         for each in sorted(saved, key=lambda node: node.joined_at):
             self.watch(node := self.track(each))
             self._inherited_leases[node.key] = each.lease
+            yield
         for node in self._nodes.active.values():
             own = node.settings
             self._outbox.add(
                 scheduler.RememberNodeSize(node.id, own.rack, own.capability, own.label, own.slots)
             )
+            yield
 
     def track(self, saved: SavedNode) -> RMNode:
         node = RMNode(self._outbox, saved, self.signer_for(saved))

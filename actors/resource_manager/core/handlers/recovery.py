@@ -1,6 +1,11 @@
-"""Rebuilds the applications, nodes and containers from the rows that the previous resource manager saved."""
+"""Rebuilds the applications, nodes and containers from the rows that the previous resource manager saved.
 
-from collections.abc import Mapping
+A large store takes seconds to recover. So the work is a generator, which yields after each small piece, and
+the core runs `PIECES_PER_STEP` of them for each event. No other event may come in between.
+"""
+
+from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from aioyarn.actors.resource_manager.core.handlers.containers import ContainerTracker
@@ -13,6 +18,7 @@ from aioyarn.actors.resource_manager.core.model.rm_container import RMContainer,
 from aioyarn.actors.resource_manager.core.model.rm_node import Nodes
 from aioyarn.actors.resource_manager.core.outbox import Outbox
 from aioyarn.protocols.ids import ApplicationId, ContainerId
+from aioyarn.protocols.messages.scheduler import Readmitted
 from aioyarn.protocols.records import ContainerEnded
 from aioyarn.protocols.saved import (
     CLUSTER,
@@ -27,92 +33,151 @@ from aioyarn.protocols.saved import (
     SavedSubmission,
 )
 
+# A step takes a few milliseconds. It sends the scheduler about as many messages as that handles in one turn.
+PIECES_PER_STEP = 128
 
-class _Recovered(NamedTuple):
+
+class _Unresumed(NamedTuple):
+    """An application whose master has yet to go on from its rows."""
+
     application: RMApp
     submission: SavedSubmission
     rows: Rows
 
 
-def recover(
-    stored: Mapping[int, Rows],
-    outbox: Outbox,
-    applications: Applications,
-    nodes: Nodes,
-    submissions: Submissions,
-    node_tracker: NodeTracker,
-    containers: ContainerTracker,
-) -> None:
-    """Restore everything in `stored`. The core must not have handled any message yet."""
-    # 1. The nodes, which the containers refer to.
-    own = stored.get(CLUSTER, Rows())
-    applications.last_number = (own.get(SavedNumbering) or SavedNumbering(0)).last_application
-    node_tracker.restore(own.all(SavedNode).values())
-    node_tracker.departed.restore(own.all(SavedDepartedNode).values())
+class Recovery:
+    """The recovery of one core. Call `begin`, and then `step` for as long as it `is_under_way`."""
 
-    # 2. The applications, and their containers.
-    applications.meters.ledger.restore(stored.get(USAGE, Rows()))
-    applications.kept.restore(own.all(SavedKeptJobs).values())
-    recovered: list[_Recovered] = []
-    jobs: list[tuple[RMApp, BuiltInMaster, tuple[ApplicationId, ...]]] = []
-    for number, rows in sorted(stored.items()):
+    def __init__(
+        self,
+        outbox: Outbox,
+        applications: Applications,
+        nodes: Nodes,
+        submissions: Submissions,
+        node_tracker: NodeTracker,
+        containers: ContainerTracker,
+    ) -> None:
+        self.is_under_way = False
+        self._outbox = outbox
+        self._applications = applications
+        self._nodes = nodes
+        self._submissions = submissions
+        self._node_tracker = node_tracker
+        self._containers = containers
+        self._pieces: Iterator[None] = iter(())
+
+    def begin(self, stored: dict[int, Rows]) -> None:
+        """Take the first step. Each application's rows leave `stored` as it is rebuilt, to free them."""
+        self._pieces, self.is_under_way = self._recover(stored), True
+        self.step()
+
+    def step(self) -> None:
+        for _ in islice(self._pieces, PIECES_PER_STEP):
+            pass
+
+    def readmitted(self, message: Readmitted) -> None:
+        if application := self._applications.get(message.application):
+            application.readmitted(message.placement)
+
+    def _recover(self, stored: dict[int, Rows]) -> Iterator[None]:
+        applications = self._applications
+
+        # 1. The nodes, which the containers refer to, and the cluster's other rows.
+        own = stored.get(CLUSTER, Rows())
+        applications.last_number = (own.get(SavedNumbering) or SavedNumbering(0)).last_application
+        yield from self._node_tracker.restore_in_steps(own.all(SavedNode).values())
+        self._node_tracker.departed.restore(own.all(SavedDepartedNode).values())
+        applications.meters.ledger.restore(stored.get(USAGE, Rows()))
+        yield from applications.kept.restore_in_steps(own.all(SavedKeptJobs).values())
+
+        # 2. The applications, and their containers.
+        queued_at: dict[RMApp, float] = {}
+        unresumed: list[_Unresumed] = []
+        for number in sorted(stored):
+            if number > CLUSTER:
+                self._rebuild(number, stored.pop(number), queued_at, unresumed)
+                yield
+        ended: list[tuple[RMContainer, ContainerEnded]] = []
+        yield from self._restore_containers(unresumed, ended)
+
+        # 3. The scheduler.
+        yield from self._readmit(queued_at)
+
+        # 4. Dependencies. One that has left the history must have succeeded: a failure would have been saved
+        # as the job's `failed_dependency`.
+        for job, submission, _ in unresumed:
+            if job.is_held and not job.is_ending:
+                assert submission.job is not None and isinstance(job.master, BuiltInMaster)
+                for other in filter(None, map(applications.get, submission.job.after)):
+                    job.master.come_after(other)
+                    yield
+            yield
+
+        # 5. The masters, in the order in which their applications ended, so that the history keeps its order.
+        unresumed.sort(key=lambda each: each.application.finished_at or 0)
+        unresumed.reverse()
+        while unresumed:
+            application, submission, rows = unresumed.pop()
+            application.resume(submission, rows)
+            yield
+
+        # 6. The containers that ended while the previous manager was stopping.
+        for container, report in ended:
+            self._containers.fire(container, RMContainerEvent.FINISHED, report)
+            yield
+        self.is_under_way = False
+
+    def _rebuild(
+        self, number: int, rows: Rows, queued_at: dict[RMApp, float], unresumed: list[_Unresumed]
+    ) -> None:
+        """Put an application in the registry, and note when it has joined its queue's order."""
         if (submission := rows.get(SavedSubmission)) is None or (state := rows.get(SavedAppState)) is None:
-            continue
-        name = ApplicationId.of(applications.cluster.timestamp, number)
-        if submission.job is not None:
-            application, master = submissions.add_job(name, submission.user, submission.job)
-            jobs.append((application, master, submission.job.after))
+            return
+        name, job = ApplicationId.of(self._applications.cluster.timestamp, number), submission.job
+        if job is not None:
+            application, _ = self._submissions.add_job(name, submission.user, job)
         else:
             assert submission.application is not None
-            application = submissions.add_application(name, submission.user, submission.application)
+            application = self._submissions.add_application(name, submission.user, submission.application)
         application.restore(submission, state)
-        applications.tickets.add(submission.ticket, application)
-        recovered.append(_Recovered(application, submission, rows))
-    ended = _restore_containers(recovered, outbox, nodes)
+        self._applications.tickets.add(submission.ticket, application)
+        queued_at[application] = max(submission.submitted_at, (job and job.start_at) or 0)
+        unresumed.append(_Unresumed(application, submission, rows))
 
-    # 3. The scheduler. Applications that had started are readmitted first, so that waiting ones cannot take
-    # their places under the limits on active applications.
-    for each in sorted(recovered, key=_place_in_line):
-        each.application.readmit()
+    def _restore_containers(
+        self, unresumed: list[_Unresumed], ended: list[tuple[RMContainer, ContainerEnded]]
+    ) -> Iterator[None]:
+        """Give the applications their containers, and add those whose rows have an end to `ended`."""
+        found = []
+        for application, _, rows in unresumed:
+            found += [(application, *row) for row in rows.all(SavedContainer).items()]
+            yield
+        found.sort(key=lambda row: row[2].granted_at)
+        # Allocations are numbered in the order of their grants, so these get numbers below any new one.
+        for allocation, (application, name, saved) in enumerate(found, -len(found)):
+            node = self._nodes.known[saved.node.host, saved.node_identity]
+            is_launched_by_rm = saved.for_master or application.master.launches_containers
+            container = RMContainer.restored(
+                self._outbox, ContainerId(name), application, node, saved, allocation, is_launched_by_rm
+            )
+            application.add_container(container)
+            if saved.report is not None:
+                ended.append((container, saved.report))
+            yield
 
-    # 4. Dependencies. A dependency that has left the history must have succeeded: a failure would have been
-    # saved as the job's `failed_dependency`.
-    for job, master, after in jobs:
-        if job.is_held and not job.is_ending:
-            for other in filter(None, map(applications.get, after)):
-                master.come_after(other)
+    def _readmit(self, queued_at: dict[RMApp, float]) -> Iterator[None]:
+        """Send the scheduler the applications in the order in which they joined their queues.
 
-    # 5. The masters, in the order in which their applications ended, so that the history keeps its order.
-    for each in sorted(recovered, key=lambda each: each.application.finished_at or 0):
-        each.application.resume(each.submission, each.rows)
-
-    # 6. The containers that ended while the previous manager was stopping.
-    for container, report in ended:
-        containers.fire(container, RMContainerEvent.FINISHED, report)
-
-
-def _place_in_line(recovered: _Recovered) -> tuple[bool, float]:
-    """A job with a start time has joined its queue's order only then."""
-    job = recovered.submission.job
-    start_at = job.start_at or 0 if job else 0
-    return not recovered.application.is_under_way, max(recovered.submission.submitted_at, start_at)
-
-
-def _restore_containers(
-    recovered: list[_Recovered], outbox: Outbox, nodes: Nodes
-) -> list[tuple[RMContainer, ContainerEnded]]:
-    """Give the applications their containers, and return those whose rows say that they have ended."""
-    rows = [(each.application, *row) for each in recovered for row in each.rows.all(SavedContainer).items()]
-    rows.sort(key=lambda row: row[2].granted_at)
-    ended = []
-    # Allocations are numbered in the order of their grants, so these get numbers below any new one.
-    for allocation, (application, name, saved) in enumerate(rows, -len(rows)):
-        node = nodes.known[saved.node.host, saved.node_identity]
-        is_launched_by_rm = saved.for_master or application.master.launches_containers
-        container = RMContainer.restored(
-            outbox, ContainerId(name), application, node, saved, allocation, is_launched_by_rm
-        )
-        application.add_container(container)
-        if saved.report is not None:
-            ended.append((container, saved.report))
-    return ended
+        Those that had started go first, so that waiting ones cannot take their places under the limits on
+        active applications.
+        """
+        waiting = []
+        for application in sorted(queued_at, key=queued_at.__getitem__):
+            if application.is_under_way:
+                application.readmit()
+            else:
+                waiting.append(application)
+            yield
+        for application in waiting:
+            application.readmit()
+            yield

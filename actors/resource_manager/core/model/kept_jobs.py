@@ -112,9 +112,10 @@ class KeptJobs:
             for first in room.take_surplus():
                 self._drop(self._batches[first])
 
-    def restore(self, batches: Iterable[SavedKeptJobs]) -> None:
+    def restore_in_steps(self, batches: Iterable[SavedKeptJobs]) -> Iterator[None]:
         for batch in sorted(batches, key=lambda each: (each.kept_at, each.numbers[0])):
             self._index(batch)
+            yield
 
     def _index(self, batch: SavedKeptJobs) -> None:
         self._batches.update(dict.fromkeys(batch.numbers, batch))

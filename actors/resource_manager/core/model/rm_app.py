@@ -250,9 +250,6 @@ class RMApp(AppRecord):
         if lifetime is not None:
             self._set_lifetime(lifetime)
         self.save()
-        held, self._held_launches = self._held_launches, None
-        for launch in held or ():
-            self.handle(launch)
 
     def _set_lifetime(self, seconds: float) -> None:
         self._lifetime, self.expires_at = seconds, self.submitted_at + seconds
@@ -347,6 +344,16 @@ class RMApp(AppRecord):
         self._in_scheduler, self._held_launches = not self.machine.ended, [] if allocations else None
         if self.machine.ended:
             self._outbox.add(scheduler.RemoveApplication(self.id))
+
+    def readmitted(self, placement: scheduler.QueuePlacement) -> None:
+        """Take the answer to `readmit`. Only a changed place is saved, so that a restart writes few rows."""
+        if placement.queue != self.queue or placement.priority != self.priority:
+            self.place(placement)
+        else:
+            self.allocation_limit, self.policy = placement.allocation_limit, placement.policy
+        held, self._held_launches = self._held_launches, None
+        for launch in held or ():
+            self.handle(launch)
 
     def resume(self, submission: SavedSubmission, rows: Rows) -> None:
         if self.expires_at is not None and not self.machine.ended:

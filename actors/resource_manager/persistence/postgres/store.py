@@ -24,8 +24,8 @@ STATEMENT_SECONDS = 5
 # One statement reads or writes about this much at most, so it meets its deadline however large the store is.
 STATEMENT_ROWS = 5000
 STATEMENT_BYTES = 2**22
-# A new leader's recovery blocks its event loop, and so delays its first renewal of the lease. It therefore
-# asks the standbys to wait longer: by this many times as long as it took to read the store.
+# While a new leader recovers a large store, full garbage collections can delay its renewals of the lease. It
+# therefore asks the standbys to wait longer: by this many times as long as it took to read the store.
 _RECOVERY_FACTOR = 20
 
 _READ = """

@@ -53,6 +53,8 @@ class Driver:
             stored.setdefault(owner, Rows()).add(name, data)
         self.placement = scheduler.QueuePlacement("default", 0, Resource(), policy)
         self.at_start = self.handle(events.Started(cluster, stored))
+        while self.core.is_recovering:
+            self.at_start += self.handle(events.RecoveryStepDue())
         self.finish_saving()  # With nothing to write, the store answers sooner than the scheduler.
         for readmit in self.at_start.of(scheduler.Readmit):
             self.handle(scheduler.Readmitted(readmit.application, self.placement))
