@@ -7,12 +7,19 @@ import contextlib
 from collections.abc import Iterable, Mapping
 
 from aioyarn.actors.scheduler.applications import add_application
+from aioyarn.actors.scheduler.asks import set_row
 from aioyarn.actors.scheduler.engine.engine import Engine
 from aioyarn.actors.scheduler.engine.model.objects import Allocation, Ask, SchedulerApp, SchedulerNode
 from aioyarn.actors.scheduler.engine.model.vectors import fits
 from aioyarn.actors.scheduler.engine.slots.pool import slot_offers
 from aioyarn.protocols.errors import Rejected
-from aioyarn.protocols.messages.scheduler import AddNode, Readmit, RecoveredAllocation, RememberNodeSize
+from aioyarn.protocols.messages.scheduler import (
+    AddNode,
+    AskRow,
+    Readmit,
+    RecoveredAllocation,
+    RememberNodeSize,
+)
 from aioyarn.protocols.resources import Resource
 from aioyarn.protocols.settings import SLOT_POOLS
 
@@ -51,6 +58,12 @@ def readmit(engine: Engine, message: Readmit) -> SchedulerApp:
         engine.activation.add(application, started=True)
     elif not message.held:
         engine.end_hold(application)
+    if message.asks:
+        row, size = AskRow(message.needs[0]), message.sizes[0]
+        set_row(engine, application, row, size)
+        for name, user in message.followers:
+            follower = engine.add_application(name, user, queue, message.priority, waiting=True)
+            set_row(engine, follower, row, size)
     return application
 
 

@@ -226,9 +226,15 @@ class Refused(FromScheduler, frozen=True):
 
 @wire_tag("Readmit")
 class Readmit(ToScheduler, frozen=True):
-    """Enter an application that was admitted before a restart. It is never refused, and asks for nothing yet.
+    """Enter an application that was admitted before a restart. It is never refused.
 
-    One that `is_under_way` is active at once, whatever its queue's limits. The reply is `Readmitted`.
+    The reply is `Readmitted`.
+
+    Attributes:
+        is_under_way: It is active at once, whatever its queue's limits.
+        asks: One container of the first kind in `needs` is asked for at once, as with `Admit`.
+        followers: The ids and users of further jobs that `ask`, and that are like this one in all else. They
+            are entered after it, and its reply serves for them too.
     """
 
     application: ApplicationId
@@ -241,6 +247,8 @@ class Readmit(ToScheduler, frozen=True):
     is_under_way: bool
     held: bool
     in_slots: bool
+    asks: bool = False
+    followers: Sequence[tuple[str, str]] = ()
 
 
 @wire_tag("Readmitted")
