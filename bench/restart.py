@@ -23,14 +23,23 @@ class _FullCollections:
     """Times the garbage collector's full collections, once it is in `gc.callbacks`."""
 
     def __init__(self) -> None:
-        self.seconds = self.longest = self._started = 0.0
+        self.longest = self._finished = 0.0
+        self._started: float | None = None
 
     def __call__(self, phase: str, details: dict[str, int]) -> None:
+        if details["generation"] != _OLDEST_GENERATION:
+            return
         if phase == "start":
             self._started = time.perf_counter()
-        elif details["generation"] == _OLDEST_GENERATION:
-            took = time.perf_counter() - self._started
-            self.seconds, self.longest = self.seconds + took, max(self.longest, took)
+        else:
+            took = self.seconds - self._finished
+            self._finished, self._started = self._finished + took, None
+            self.longest = max(self.longest, took)
+
+    @property
+    def seconds(self) -> float:
+        """Their total time. Another thread may lose the GIL before it has reported the end of one."""
+        return self._finished + (0 if self._started is None else time.perf_counter() - self._started)
 
 
 @contextlib.asynccontextmanager
