@@ -87,7 +87,7 @@ class RetryContext(Record, frozen=True):
     failures_validity_interval: Seconds | None = None
 
 
-class LaunchContext(Record, frozen=True):
+class LaunchContext(Record, frozen=True, gc=False):
     """What to run in a container, and with which environment and files.
 
     Attributes:

@@ -41,7 +41,7 @@ def parse_bytes(amount: int | str) -> int:
     return math.ceil(exact)
 
 
-class Resource(Record, frozen=True):
+class Resource(Record, frozen=True, gc=False):
     """An amount of memory, vcores and named resources. Resources can be added and subtracted.
 
     Attributes:

@@ -9,6 +9,7 @@ a key tells them apart.
 
 import zlib
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, Literal, Protocol, TypeVar
 
 from msgspec import field
@@ -42,6 +43,7 @@ USAGE = -10  # The owner of the ledger's rows.
 EVERY_OWNER = -1  # Given in place of an owner, to wait until all rows are saved.
 
 _CHECKSUM_BYTES = 4
+_MAX_SHARED_ROW_BYTES = 512
 
 
 class Saved(RedactedRecord, frozen=True):
@@ -214,7 +216,7 @@ class SavedUsageBlock(Saved, frozen=True, gc=False):
 
 
 @row_tag("SavedSubmission")
-class SavedSubmission(Saved, frozen=True):
+class SavedSubmission(Saved, frozen=True, gc=False):
     """What was submitted: a `job` or an `application`. `sizes` are its containers' sizes, once rounded.
 
     `by_user_token` says whether a user's token submitted it. It is None in rows of release 0.1.0.
@@ -233,7 +235,7 @@ class SavedSubmission(Saved, frozen=True):
 
 
 @row_tag("SavedStanding")
-class SavedAppState(Saved, frozen=True):
+class SavedAppState(Saved, frozen=True, gc=False):
     """An application's state.
 
     Clients still see `state_before_kill` while the state is KILLING. `failures` are the times of the failed
@@ -517,23 +519,26 @@ class Rows:
 
     def __init__(self) -> None:
         self._unkeyed: dict[type[Saved], Saved] = {}
-        self._keyed: dict[type[Saved], dict[str, Saved]] = {}
+        self._keyed: dict[type[Saved], dict[str, Saved]] | None = None
+
+    def count(self) -> int:
+        return len(self._unkeyed) + (sum(map(len, self._keyed.values())) if self._keyed else 0)
 
     def add(self, name: str, data: bytes) -> None:
         """Decode a stored row and add it. Raises `ValueError` if it is damaged."""
-        tag, _, key = name.partition(" ")
-        kind, body = row_tag.find(tag), data[_CHECKSUM_BYTES:]
-        if kind is None or data[:_CHECKSUM_BYTES] != _checksum(name, body):
-            raise ValueError(f"row {name[:100]!r} is damaged")
-        if key:
-            self._keyed.setdefault(kind, {})[key] = codec.decode_value(body, kind)
+        is_state = name == _APP_STATE_ROW and len(data) <= _MAX_SHARED_ROW_BYTES
+        key, row = _decode_shared(name, data) if is_state else _decode(name, data)
+        if not key:
+            self._unkeyed[type(row)] = row
+        elif self._keyed is None:
+            self._keyed = {type(row): {key: row}}
         else:
-            self._unkeyed[kind] = codec.decode_value(body, kind)
+            self._keyed.setdefault(type(row), {})[key] = row
 
     def all(self, kind: type[SavedT]) -> dict[str, SavedT]:
         """Return the rows of one kind, by key."""
-        rows: dict[str, Any] = self._keyed.get(kind, {})
-        return {"": self._unkeyed[kind], **rows} if kind in self._unkeyed else rows
+        rows: dict[str, Any] = self._keyed.get(kind, {}) if self._keyed else {}
+        return rows if (unkeyed := self.get(kind)) is None else {"": unkeyed, **rows}
 
     def get(self, kind: type[SavedT], key: str = "") -> SavedT | None:
         row: Any = self.all(kind).get(key) if key else self._unkeyed.get(kind)
@@ -547,6 +552,20 @@ def row_name(kind: type[Saved], key: object) -> str:
 def row_data(name: str, record: Saved) -> bytes:
     body = codec.pack(codec.to_plain(record))
     return _checksum(name, body) + body
+
+
+def _decode(name: str, data: bytes) -> tuple[str, Saved]:
+    """Return a stored row's key and record."""
+    tag, _, key = name.partition(" ")
+    kind, body = row_tag.find(tag), data[_CHECKSUM_BYTES:]
+    if kind is None or data[:_CHECKSUM_BYTES] != _checksum(name, body):
+        raise ValueError(f"row {name[:100]!r} is damaged")
+    return key, codec.decode_value(body, kind)
+
+
+# All jobs that wait in one queue have the same state, so they share one record of it.
+_decode_shared = lru_cache(maxsize=256)(_decode)
+_APP_STATE_ROW = row_name(SavedAppState, "")
 
 
 def _checksum(name: str, body: bytes) -> bytes:

@@ -1,6 +1,7 @@
 """The resource manager actor. It authorizes each message, and passes it to the core or to a service."""
 
 import asyncio
+import gc
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -128,6 +129,10 @@ class ResourceManager(Actor):
             self._executor.recover_in_steps(events.Started(state.cluster, state.rows)),
             self._logs.restore_in_steps(state.rows.pop(LOGS, Rows()).all(SavedLog)),
         ):
+            # A step frees as many objects as it makes, so the garbage collector would not run by itself. Its
+            # next collection of the young generations would then have to look at the whole new state.
+            if gc.isenabled():
+                gc.collect(1)
             await asyncio.sleep(0)
         self.spawn(self._executor.journal.write_all)
         self.system.wake(self)

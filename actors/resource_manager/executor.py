@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
 
+from msgspec import Struct
+
 from aioyarn.actors.resource_manager.connections import ConnectionTable
 from aioyarn.actors.resource_manager.core import events, outbox
 from aioyarn.actors.resource_manager.core.events import Event, Withdrawal
@@ -29,6 +31,7 @@ from aioyarn.protocols.errors import (
     Unreachable,
     YarnError,
 )
+from aioyarn.protocols.ids import ApplicationId
 from aioyarn.protocols.messages.node import LaunchContainer
 from aioyarn.protocols.messages.scheduler import FromScheduler, ToScheduler
 from aioyarn.protocols.saved import CLUSTER
@@ -189,15 +192,16 @@ class OutboxExecutor:
     def _watch_call(self, entry: outbox.WatchCall) -> None:
         connection = self._connections.get(entry.caller.connection)
         if connection is None or connection.closed is not None:
-            self._report_withdrawal(entry, connection)
+            self.report_withdrawal(entry.caller, entry.application, connection)
         elif call := connection.open_calls.get(entry.caller.number):
-            call.on_abandon(partial(self._report_withdrawal, entry, connection))
+            call.on_abandon(_WithdrawalReport(self, entry.caller, entry.application, connection))
 
-    def _report_withdrawal(self, entry: outbox.WatchCall, connection: Connection | None) -> None:
-        self._actor.tell(events.CallWithdrawn(entry.caller, entry.application, _how_withdrawn(connection)))
-        if connection is not None and connection.was_cut and connection.peer_process and entry.application:
-            died = events.SubmitterDied(entry.application, entry.caller)
-            self._dead_clients.watch(connection.peer_process, died)
+    def report_withdrawal(
+        self, caller: events.Caller, application: ApplicationId | None, connection: Connection | None
+    ) -> None:
+        self._actor.tell(events.CallWithdrawn(caller, application, _how_withdrawn(connection)))
+        if connection is not None and connection.was_cut and connection.peer_process and application:
+            self._dead_clients.watch(connection.peer_process, events.SubmitterDied(application, caller))
 
     def _redeliver(self, entry: outbox.Redeliver) -> None:
         if call := self._connections.open_call(entry.caller):
@@ -276,6 +280,18 @@ class OutboxExecutor:
     def _listen_for_masters(self, _: outbox.ListenForMasters) -> None:
         with contextlib.suppress(OSError):  # A master that cannot call us then fails by its timeout.
             self._masters.listen()
+
+
+class _WithdrawalReport(Struct, frozen=True):
+    """A call to `report_withdrawal`. Each waiting job has one, and a `partial` is five times as large."""
+
+    executor: OutboxExecutor
+    caller: events.Caller
+    application: ApplicationId | None
+    connection: Connection
+
+    def __call__(self) -> None:
+        self.executor.report_withdrawal(self.caller, self.application, self.connection)
 
 
 def _how_withdrawn(connection: Connection | None) -> Withdrawal:

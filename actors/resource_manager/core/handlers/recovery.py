@@ -12,6 +12,7 @@ from aioyarn.actors.resource_manager.core.handlers.containers import ContainerTr
 from aioyarn.actors.resource_manager.core.handlers.nodes import NodeTracker
 from aioyarn.actors.resource_manager.core.handlers.submissions import Submissions
 from aioyarn.actors.resource_manager.core.masters.built_in import BuiltInMaster
+from aioyarn.actors.resource_manager.core.masters.command import BuiltInCommand
 from aioyarn.actors.resource_manager.core.model.applications import Applications
 from aioyarn.actors.resource_manager.core.model.rm_app import RMApp
 from aioyarn.actors.resource_manager.core.model.rm_container import RMContainer, RMContainerEvent
@@ -33,8 +34,9 @@ from aioyarn.protocols.saved import (
     SavedSubmission,
 )
 
-# A step takes a few milliseconds. It sends the scheduler about as many messages as that handles in one turn.
-PIECES_PER_STEP = 128
+# A step takes a few milliseconds. It sends the scheduler no more messages than that handles in one turn.
+PIECES_PER_STEP = 64
+_JOBS_PER_MESSAGE = 32
 
 
 class _Unresumed(NamedTuple):
@@ -65,6 +67,8 @@ class Recovery:
         self._node_tracker = node_tracker
         self._containers = containers
         self._pieces: Iterator[None] = iter(())
+        # The jobs that share a `Readmit`, by the id of the first, until the scheduler has answered it.
+        self._followers: dict[ApplicationId, list[RMApp]] = {}
 
     def begin(self, stored: dict[int, Rows]) -> None:
         """Take the first step. Each application's rows leave `stored` as it is rebuilt, to free them."""
@@ -78,6 +82,8 @@ class Recovery:
     def readmitted(self, message: Readmitted) -> None:
         if application := self._applications.get(message.application):
             application.readmitted(message.placement)
+        for follower in self._followers.pop(message.application, ()):
+            follower.readmitted(message.placement)
 
     def _recover(self, stored: dict[int, Rows]) -> Iterator[None]:
         applications = self._applications
@@ -101,7 +107,7 @@ class Recovery:
         yield from self._restore_containers(unresumed, ended)
 
         # 3. The scheduler.
-        yield from self._readmit(queued_at)
+        yield from self._readmit(queued_at, unresumed)
 
         # 4. Dependencies. One that has left the history must have succeeded: a failure would have been saved
         # as the job's `failed_dependency`.
@@ -142,7 +148,12 @@ class Recovery:
         application.restore(submission, state)
         self._applications.tickets.add(submission.ticket, application)
         queued_at[application] = max(submission.submitted_at, (job and job.start_at) or 0)
-        unresumed.append(_Unresumed(application, submission, rows))
+        master = application.master
+        if isinstance(master, BuiltInCommand) and not application.is_held and master.stays_dormant(rows):
+            # Such a job depends on no other, and its resuming sends no message. So its rows can go at once.
+            application.resume(submission, rows)
+        else:
+            unresumed.append(_Unresumed(application, submission, rows))
 
     def _restore_containers(
         self, unresumed: list[_Unresumed], ended: list[tuple[RMContainer, ContainerEnded]]
@@ -165,19 +176,45 @@ class Recovery:
                 ended.append((container, saved.report))
             yield
 
-    def _readmit(self, queued_at: dict[RMApp, float]) -> Iterator[None]:
+    def _readmit(self, queued_at: dict[RMApp, float], unresumed: list[_Unresumed]) -> Iterator[None]:
         """Send the scheduler the applications in the order in which they joined their queues.
 
         Those that had started go first, so that waiting ones cannot take their places under the limits on
         active applications.
         """
-        waiting = []
+        waiting, sent_alone = [], {each.application for each in unresumed}
         for application in sorted(queued_at, key=queued_at.__getitem__):
             if application.is_under_way:
                 application.readmit()
             else:
                 waiting.append(application)
             yield
+        alike: list[RMApp] = []
         for application in waiting:
-            application.readmit()
+            is_alone = application in sent_alone
+            if alike and (
+                is_alone or len(alike) == _JOBS_PER_MESSAGE or not _are_alike(alike[0], application)
+            ):
+                self._readmit_together(alike)
+                alike = []
+            if is_alone:
+                application.readmit()
+            else:
+                alike.append(application)
             yield
+        if alike:
+            self._readmit_together(alike)
+
+    def _readmit_together(self, jobs: list[RMApp]) -> None:
+        first, *followers = jobs
+        self._followers[first.id] = followers
+        first.readmit_with_first_ask(followers)
+
+
+def _are_alike(one: RMApp, other: RMApp) -> bool:
+    return (
+        one.queue == other.queue
+        and one.priority == other.priority
+        and one.sizes == other.sizes
+        and one.master.needs == other.master.needs
+    )

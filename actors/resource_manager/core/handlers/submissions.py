@@ -19,6 +19,7 @@ from aioyarn.actors.resource_manager.core.handlers.queue_terms import (
     with_defaults,
 )
 from aioyarn.actors.resource_manager.core.masters.built_in import BuiltInMaster
+from aioyarn.actors.resource_manager.core.masters.command import BuiltInCommand
 from aioyarn.actors.resource_manager.core.masters.external import ExternalMaster, max_attempts
 from aioyarn.actors.resource_manager.core.masters.service import BuiltInService
 from aioyarn.actors.resource_manager.core.masters.streamed_stdin import BuiltInStdinJob
@@ -135,7 +136,7 @@ class Submissions:
         """Build a new or a recovered job with the master for its kind, and put it in the registry."""
         outbox, nodes, work = self._outbox, self._nodes, spec.work
         job = RMApp(outbox, self._applications, ApplicationMachine(name), user, spec, previous)
-        job.key, job.public_name = spec.key, spec.name if spec.is_named else "N/A"
+        job.key, job.public_name = spec.key, job.name if spec.is_named else "N/A"
         job.failed_dependency, job.is_held = (
             spec.failed_dependency,
             bool(spec.after or spec.failed_dependency or (spec.start_at or 0) > outbox.now),
@@ -143,7 +144,7 @@ class Submissions:
         if spec.launch.streams_stdin:
             master: BuiltInMaster = BuiltInStdinJob(outbox, nodes, job, CommandMaster(name, spec))
         elif work is None:
-            master = BuiltInMaster(outbox, nodes, job, CommandMaster(name, spec))
+            master = BuiltInCommand(outbox, nodes, job, spec)
         elif isinstance(work, MapReduceSpec):
             master = BuiltInMaster(outbox, nodes, job, MapReduceMaster(name, spec, work))
         elif isinstance(work, ServiceSpec):

@@ -12,12 +12,13 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from aioyarn.actors.jobs import effects
+from aioyarn.actors.jobs.history import AttemptHistory
 from aioyarn.actors.jobs.master import Master
 from aioyarn.actors.resource_manager.core import events
 from aioyarn.actors.resource_manager.core.events import Caller, Withdrawal
 from aioyarn.actors.resource_manager.core.masters import node_orders
 from aioyarn.actors.resource_manager.core.masters.dependencies import Dependencies, explain_start_time
-from aioyarn.actors.resource_manager.core.masters.submitters import Submitters
+from aioyarn.actors.resource_manager.core.masters.submitters import Submitter, Submitters
 from aioyarn.actors.resource_manager.core.model.app_master import (
     SchedulerNews,
 )
@@ -45,10 +46,12 @@ from aioyarn.protocols.ids import ApplicationId
 from aioyarn.protocols.jobs import (
     JobOutcome,
     JobSpec,
+    TaskCounts,
 )
 from aioyarn.protocols.messages import client
 from aioyarn.protocols.messages.node import LaunchContainer, ReservePort
 from aioyarn.protocols.messages.scheduler import (
+    TASK,
     AddAsks,
     AddCheckedAsks,
     AskKey,
@@ -67,6 +70,9 @@ from aioyarn.protocols.states import ApplicationState, ContainerState, FinalStat
 
 _START = effects.AlarmKey(effects.AlarmPurpose.START)
 _OTHER_SUBMITTERS = "*"  # Stands for the tickets of a job's later submitters, which are not saved.
+# All jobs that have no master yet share these two, which are never changed.
+_NO_ATTEMPTS = AttemptHistory(ApplicationId.of(0, 0), kept=1)
+_NO_COUNTS: dict[str, TaskCounts] = {}
 
 
 @lru_cache(maxsize=256)  # Most jobs are like many others, and sharing the result keeps a waiting job small.
@@ -82,25 +88,32 @@ def _needs_for(
 
 
 class BuiltInMaster(JobRecord):
-    """Runs a command or a map/reduce job. Sweeps and services extend it with the calls of their clients."""
+    """Runs a map/reduce job. Commands, sweeps and services extend it."""
 
     __slots__ = (
         *("_alarms", "_dependencies", "_has_begun", "_is_carrying_out", "_is_restored", "_is_waiting"),
         *("_need_index", "_nodes", "_start_at", "_waits_for_time", "_submitters", "in_slots", "needs"),
     )
 
-    def __init__(self, outbox: Outbox, nodes: Nodes, application: RMApp, job: Master) -> None:
-        spec = job.spec
-        super().__init__(outbox, application, spec, job.history, job.counts())
+    def __init__(self, outbox: Outbox, nodes: Nodes, application: RMApp, job: Master | JobSpec) -> None:
+        """`job` is the job's master, or only the spec of a `BuiltInCommand`, which makes its master later."""
+        sizes: tuple[tuple[str, Resource], ...]
+        if isinstance(job, JobSpec):
+            spec, sizes = job, ((TASK.kind, job.resource),)
+            super().__init__(outbox, application, spec, _NO_ATTEMPTS, _NO_COUNTS)
+        else:
+            spec, sizes = job.spec, tuple(job.sizes().items())
+            super().__init__(outbox, application, spec, job.history, job.counts())
+            self._job: Master | None = job
         self.in_slots = (
             self.job_kind == "mapreduce" and application.registry.cluster.settings.slots is not None
         )
-        sizes = tuple(job.sizes().items())
         self.needs, self._need_index = _needs_for(sizes, spec.label, spec.replicas, self.in_slots)
+        if self._job is None:
+            self._resource = self.needs[0].resource  # It is equal, and other jobs share it.
         self._nodes = nodes
-        self._job: Master | None = job
         self._submitters = Submitters(outbox, application.id)
-        self._alarms: dict[effects.AlarmKey, None] = {}
+        self._alarms: dict[effects.AlarmKey, None] | None = None
         self._dependencies: Dependencies | None = None
         self._start_at = spec.start_at or 0
         # Only a job that was not due yet goes to the back of its queue when it begins.
@@ -156,10 +169,11 @@ class BuiltInMaster(JobRecord):
                 ask = AskKey(size, label=label, copies=self._replicas, task=task)
                 self._outbox.add(AddCheckedAsks(app.id, ask, count, bool(app.by_user_token)))
             case effects.Alarm(key, seconds) if not app.retired:
+                self._alarms = self._alarms or {}
                 self._alarms[key] = None
                 self._outbox.add(SetTimer(events.JobAlarm(app.id, key), seconds))
             case effects.CancelAlarm(key):
-                self._alarms.pop(key, None)
+                self._forget_alarm(key)
                 self._outbox.add(CancelTimer(events.JobAlarm(app.id, key)))
             case effects.Stop(container, exit_status, diagnostics):
                 app.containers[container].kill(exit_status, diagnostics)
@@ -170,6 +184,10 @@ class BuiltInMaster(JobRecord):
                 (app.registry.inputs.add if are_needed else app.registry.inputs.remove)(app.id, inputs)
             case effects.CallNode(request, container):
                 self._outbox.add(AfterSave(events.NodeRequestSaved(app.id, request, container), app.number))
+
+    def _forget_alarm(self, key: effects.AlarmKey) -> None:
+        if self._alarms:
+            self._alarms.pop(key, None)
 
     def _ask_more(self, task: TaskRequest, count: int) -> None:
         if not self._app.machine.ended:
@@ -212,11 +230,12 @@ class BuiltInMaster(JobRecord):
             self._resource = spec.resource
 
     def admitted(self) -> None:
-        self._history.writer = self._app.rows
+        if self._job is not None:
+            self._history.writer = self._app.rows
 
     def start_attempt(self) -> None:
-        for caller, request in self._submitters.calls.items():
-            self._send_receipt(request, caller)
+        for caller, submitter in self._submitters.calls.items():
+            self._send_receipt(submitter, caller)
         self._begin_if_free()
 
     def stop_work(self) -> None:
@@ -245,7 +264,7 @@ class BuiltInMaster(JobRecord):
             return
         match event:
             case events.JobAlarm(key=key):
-                self._alarms.pop(key, None)
+                self._forget_alarm(key)
                 if app.machine.ended or app.registry.is_stopping:
                     pass
                 elif key != _START:
@@ -269,9 +288,12 @@ class BuiltInMaster(JobRecord):
     # The store.
 
     def add_spec(self, submission: SavedSubmission) -> SavedSubmission:
-        assert self._job is not None
         is_attached = self._app.key is None and any(each.attached for each in self._submitters.calls.values())
-        return replace(submission, job=self._job.spec, is_attached=is_attached)
+        return replace(submission, job=self._spec(), is_attached=is_attached)
+
+    def _spec(self) -> JobSpec:
+        assert self._job is not None
+        return self._job.spec
 
     def resume(self, submission: SavedSubmission, rows: Rows) -> None:
         app, job = self._app, self._current_job()
@@ -290,17 +312,20 @@ class BuiltInMaster(JobRecord):
             app.fire(RMAppEvent.TASK_LOST)
         job.restore(rows, app.containers)
         self._carry_out_effects()
+        self._wait_for_submitters(submission)
+        if app.is_ending:
+            self.stop_work()
+        self._begin_if_free()
+
+    def _wait_for_submitters(self, submission: SavedSubmission) -> None:
         if submission.is_attached and submission.ticket:
             self._submitters.wait_for(submission.ticket, True, client.RECONNECT_SECONDS)
         else:
             self._wait_for_submitter(submission.ticket)
-        if app.is_shared:
+        if self._app.is_shared:
             # Without this wait, the first submitter to reconnect would seem to be the only one, and its
             # cancellation would end the job for the others.
             self._submitters.wait_for(_OTHER_SUBMITTERS, True, client.RECONNECT_SECONDS)
-        if app.is_ending:
-            self.stop_work()
-        self._begin_if_free()
 
     def _wait_for_submitter(self, ticket: str | None) -> None:
         """Keep a recovered job running, whether or not its submitter comes back."""
@@ -336,11 +361,14 @@ class BuiltInMaster(JobRecord):
                     # The scheduler makes a job's first ask when it admits the job, but not for a held job, so
                     # make that ask now.
                     self._ask_more(TaskRequest(next(iter(self._need_index))), 1)
-            if job := self._current_job():
-                job.begin()
-                self._carry_out_effects()
-                if app.user in app.registry.log_room.waiting_users:
-                    self.log_room_changed()
+            self._begin()
+            if app.user in app.registry.log_room.waiting_users:
+                self.log_room_changed()
+
+    def _begin(self) -> None:
+        if job := self._current_job():
+            job.begin()
+            self._carry_out_effects()
 
     def log_room_changed(self) -> None:
         """Have the job wait while its user has too much unread output, or let it go on."""
@@ -407,21 +435,22 @@ class BuiltInMaster(JobRecord):
 
     def attach(self, request: client.SubmitJob, caller: Caller, is_repeat: bool) -> None:
         app = self._app
+        submitter = Submitter(request.ticket, request.attached, request.receipt, request.reader)
         if is_repeat and request.ticket is not None:
             self._submitters.replace(request.ticket)
         elif self._submitters.expects_anyone and not app.is_shared and not app.retired:
             app.is_shared = True
             app.save()
         if app.is_admitted:
-            self._send_receipt(request, caller)
+            self._send_receipt(submitter, caller)
         if app.retired:
             app.reply(caller, self.outcome)
         else:
-            self._submitters.calls[caller] = request
+            self._submitters.calls[caller] = submitter
             self._outbox.add(WatchCall(caller, app.id))
 
-    def _send_receipt(self, request: client.SubmitJob, caller: Caller) -> None:
-        if request.receipt:
+    def _send_receipt(self, submitter: Submitter, caller: Caller) -> None:
+        if submitter.receipt:
             self._outbox.add(Receipt(caller, self._app.id, self._app.number))
 
     def refuse_submitters(self, error: YarnError) -> None:

@@ -25,6 +25,7 @@ class Dependencies:
         if other.retired:
             self.note_end(other.id)
         else:
+            other.dependents = other.dependents or {}
             other.dependents[self._job] = None
 
     def note_end(self, dependency: ApplicationId) -> bool:
@@ -41,7 +42,8 @@ class Dependencies:
     def drop(self) -> None:
         """Stop waiting, because the job itself is ending."""
         while self._unfinished:
-            self._unfinished.popitem()[1].dependents.pop(self._job, None)
+            if dependents := self._unfinished.popitem()[1].dependents:
+                dependents.pop(self._job, None)
 
     def explain(self) -> str:
         count, first = len(self._unfinished), next(iter(self._unfinished))

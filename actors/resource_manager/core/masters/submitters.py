@@ -1,10 +1,21 @@
 """Tracks the clients that wait for a job's outcome, to tell when the job is no longer wanted."""
 
+from msgspec import Struct
+
 from aioyarn.actors.resource_manager.core.events import Caller, SubmitterTimeout, Withdrawal
 from aioyarn.actors.resource_manager.core.outbox import CancelTimer, Outbox, Refusal, SetTimer
 from aioyarn.protocols.errors import Interrupted
 from aioyarn.protocols.ids import ApplicationId
-from aioyarn.protocols.messages.client import RECONNECT_SECONDS, SubmitJob
+from aioyarn.protocols.messages.client import RECONNECT_SECONDS
+
+
+class Submitter(Struct, frozen=True, gc=False):
+    """The fields of an open `SubmitJob` call that matter later. Its spec would double a waiting job's."""
+
+    ticket: str | None
+    attached: bool
+    receipt: bool
+    reader: int
 
 
 class Submitters:
@@ -17,7 +28,7 @@ class Submitters:
     __slots__ = ("_absent", "_job", "_outbox", "calls")
 
     def __init__(self, outbox: Outbox, job: ApplicationId) -> None:
-        self.calls: dict[Caller, SubmitJob] = {}
+        self.calls: dict[Caller, Submitter] = {}
         self._outbox = outbox
         self._job = job
         # By ticket, the timer of each client whose connection has gone. An entry with no timer never expires.
@@ -32,7 +43,7 @@ class Submitters:
         """Drop the earlier call of a client that is back, perhaps before we saw its old connection break."""
         if timer := self._absent.pop(ticket, None):
             self._outbox.add(CancelTimer(timer))
-        for caller in [caller for caller, request in self.calls.items() if request.ticket == ticket]:
+        for caller in [caller for caller, each in self.calls.items() if each.ticket == ticket]:
             del self.calls[caller]
             self._outbox.add(
                 Refusal(
@@ -49,10 +60,10 @@ class Submitters:
             del self.calls[caller]
             self._outbox.add(Refusal.of_withdrawn(caller))
             return True
-        request = self.calls.pop(caller)
-        if request.ticket is None or how is Withdrawal.CLOSED:
-            return self.give_up_on(request.ticket, request.attached)
-        self.wait_for(request.ticket, request.attached, RECONNECT_SECONDS, caller)
+        submitter = self.calls.pop(caller)
+        if submitter.ticket is None or how is Withdrawal.CLOSED:
+            return self.give_up_on(submitter.ticket, submitter.attached)
+        self.wait_for(submitter.ticket, submitter.attached, RECONNECT_SECONDS, caller)
         return True
 
     def died(self, caller: Caller) -> bool:

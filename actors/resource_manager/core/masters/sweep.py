@@ -11,6 +11,7 @@ from aioyarn.actors.jobs.sweep_results import SweepResults
 from aioyarn.actors.jobs.task_pages import page_of
 from aioyarn.actors.resource_manager.core.events import Caller, ConnectionId, JobChanged, Withdrawal
 from aioyarn.actors.resource_manager.core.masters.built_in import BuiltInMaster
+from aioyarn.actors.resource_manager.core.masters.submitters import Submitter
 from aioyarn.actors.resource_manager.core.model.rm_app import RMApp
 from aioyarn.actors.resource_manager.core.model.rm_node import Nodes
 from aioyarn.actors.resource_manager.core.outbox import Outbox, Soon
@@ -129,14 +130,14 @@ class BuiltInSweep(BuiltInMaster):
         super().attach(request, caller, is_repeat)
 
     def call_withdrawn(self, caller: Caller, how: Withdrawal) -> None:
-        request = self._submitters.calls.get(caller)
+        submitter = self._submitters.calls.get(caller)
         super().call_withdrawn(caller, how)
         # The last client to cancel keeps its call, and stays a reader to learn how the running tasks ended.
-        if request is not None and caller not in self._submitters.calls and not self._app.retired:
-            self._remove_reader(request, caller)
+        if submitter is not None and caller not in self._submitters.calls and not self._app.retired:
+            self._remove_reader(submitter, caller)
 
-    def _remove_reader(self, request: SubmitJob, caller: Caller) -> None:
-        if (reader := self._readers.pop((caller.connection, request.reader), None)) is not None:
+    def _remove_reader(self, submitter: Submitter, caller: Caller) -> None:
+        if (reader := self._readers.pop((caller.connection, submitter.reader), None)) is not None:
             self._feeding.discard(reader)
             if self._current_job():
                 self._sweep.leave(reader)

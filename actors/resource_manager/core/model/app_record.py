@@ -1,5 +1,8 @@
 """What is known of an application: the facts that are saved in its rows, and shown in its reports."""
 
+from functools import lru_cache
+from typing import TypeVar
+
 from msgspec.structs import replace
 
 from aioyarn.actors.resource_manager.core.events import (
@@ -31,6 +34,15 @@ from aioyarn.protocols.saved import (
 
 _LISTED_ATTEMPTS = 100
 _NO_METADATA: dict[str, str] = {}  # Shared, and never changed.
+_NO_USAGE = ApplicationUsage()
+
+ValueT = TypeVar("ValueT")
+
+
+@lru_cache(maxsize=256)
+def _shared(value: ValueT) -> ValueT:
+    """Return an equal value that other applications have too, which keeps a waiting job small."""
+    return value
 
 
 class AppRecord:
@@ -42,6 +54,7 @@ class AppRecord:
         key: The name under which its user can submit the same job again.
         sizes: The size of each of its master's `needs`, as the scheduler rounded it.
         confinement: How it was confined when it was admitted, or None if it is not a tenant's.
+        usage: That of its ended containers. Rows and other applications may share it, so change only a copy.
         rows: Where it saves. Before it is admitted, and after it is erased, that is nowhere.
         refusal: Why it was not accepted: its queue refused it, or it could not be saved.
         tickets: The idempotency keys of the submissions that are to find it if they are repeated.
@@ -65,9 +78,10 @@ class AppRecord:
         self.id = machine.id
         self.number = machine.id.number
         self.machine = machine
-        self.user = user
+        self.user: str = _shared(user)
         self.by_user_token: bool | None = False
-        self.name = self.public_name = spec.name
+        self.name: str = _shared(spec.name)
+        self.public_name = self.name
         self.key: str | None = None
         self.metadata = (spec.metadata if isinstance(spec, JobSpec) else None) or _NO_METADATA
         self.queue, self.priority, self.label = spec.queue, spec.priority or 0, spec.label
@@ -75,7 +89,7 @@ class AppRecord:
         self.confinement: Confinement | None = None
         self.attempt_number = 0
         self.containers: dict[ContainerId, RMContainer] = {}
-        self.usage = ApplicationUsage()
+        self.usage = _NO_USAGE
         self.rows: RowWriter = NULL_WRITER
         self.refusal: YarnError | None = None
         self.tickets: dict[str, None] = {}
@@ -124,7 +138,7 @@ class AppRecord:
             started_at=self.started_at,
             finished_at=self.finished_at,
             failed_dependency=self.failed_dependency,
-            usage=replace(self.usage),
+            usage=self.usage,
             refusal=None if self.refusal is None else str(self.refusal),
             is_shared=self.is_shared,
         )
@@ -136,13 +150,13 @@ class AppRecord:
     def restore(self, submission: SavedSubmission, saved: SavedAppState) -> None:
         self.rows = self._outbox.row_writer(self.number)
         self.is_admitted = self.is_restored = True
-        self.submitted_at, self.sizes = submission.submitted_at, tuple(submission.sizes)
+        self.submitted_at, self.sizes = submission.submitted_at, _shared(tuple(submission.sizes))
         self.by_user_token, self.confinement = submission.by_user_token, submission.confinement
         self.queue, self.priority, self.attempt_number = saved.queue, saved.priority, saved.attempt
         self.launched_at, self.started_at = saved.launched_at, saved.started_at
         self.finished_at, self.expires_at = saved.finished_at, saved.expires_at
         self.lifetime_expired, self.is_shared = saved.lifetime_expired, saved.is_shared
-        self.failed_dependency, self.usage = saved.failed_dependency, saved.usage or ApplicationUsage()
+        self.failed_dependency, self.usage = saved.failed_dependency, saved.usage or _NO_USAGE
         self.refusal = None if saved.refusal is None else StoreUnavailable(saved.refusal)
         self.machine.restore(saved)
 

@@ -99,7 +99,7 @@ class ApplicationMachine:
         return _PUBLIC[self.state_before_kill if self.state is RMAppState.KILLING else self.state]
 
     def restore(self, saved: SavedAppState) -> None:
-        self.state, self.state_before_kill = RMAppState(saved.state), RMAppState(saved.state_before_kill)
+        self.state, self.state_before_kill = _BY_VALUE[saved.state], _BY_VALUE[saved.state_before_kill]
         self.final_status, self.diagnostics = saved.final_status, saved.diagnostics
         self.failures = saved.failures
 
@@ -156,6 +156,7 @@ class ApplicationMachine:
 _S, _E, _M = RMAppState, RMAppEvent, ApplicationMachine
 _ACTIVE = (_S.ACCEPTED, _S.RUNNING)
 _FINAL = (_S.FINISHED, _S.FAILED, _S.KILLED)
+_BY_VALUE = {state.value: state for state in RMAppState}
 _PUBLIC = {state: ApplicationState.__members__.get(state, ApplicationState.FINISHED) for state in RMAppState}
 
 TABLE: TransitionTable[RMAppState, RMAppEvent] = TransitionTable(

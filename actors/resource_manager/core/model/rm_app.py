@@ -6,6 +6,7 @@ container has ended too: only then are its clients told, and it moves to the his
 """
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -74,6 +75,7 @@ class AppRegistry(Protocol):
     log_room: LogRoom
     inputs: InputUses
     meters: RunningMeters
+    live: dict["RMApp", int]
 
     def hold_bytes(self, application: "RMApp", change: int, may_refuse: bool) -> None: ...
 
@@ -87,7 +89,7 @@ class RMApp(AppRecord):
         policy: Its queue's policy, as of its latest grant.
         previous: The ended sweep whose id and key it takes, until it is admitted. A refusal restores that.
         is_held: Whether it was admitted to wait for other jobs, or for its start time.
-        dependents: The jobs that come after it.
+        dependents: The jobs that come after it, or None if there have been none.
     """
 
     __slots__ = (
@@ -110,9 +112,9 @@ class RMApp(AppRecord):
         self.policy = DEFAULT_POLICY
         self.previous = previous
         if previous is not None:
-            self.attempt_number, self.usage = previous.attempt_number, replace(previous.usage)
-        self.ended_containers: list[RMContainer] = []
-        self.dependents: dict[RMApp, None] = {}
+            self.attempt_number, self.usage = previous.attempt_number, previous.usage
+        self.ended_containers: tuple[RMContainer, ...] = ()
+        self.dependents: dict[RMApp, None] | None = None
         self.is_held = self._in_scheduler = False
         self._is_rerun = previous is not None
         self._lifetime = 0.0
@@ -171,7 +173,7 @@ class RMApp(AppRecord):
 
     def _retire(self) -> None:
         self.retired = True
-        dependents, self.dependents = self.dependents, {}
+        dependents, self.dependents = self.dependents or {}, None
         self._outbox.add(AppRetired(self.summary(), [each.id for each in dependents]))
         for dependent in dependents:
             if self.machine.final_status is not FinalStatus.SUCCEEDED:
@@ -297,8 +299,7 @@ class RMApp(AppRecord):
         self.rows.delete(SavedContainer, container.id)
         self._outbox.add(scheduler.ReleaseAllocation(container.allocation))
         container.record_end(report)
-        self.ended_containers.append(container)
-        del self.ended_containers[:-KEPT_CONTAINERS]
+        self.ended_containers = (*self.ended_containers[1 - KEPT_CONTAINERS :], container)
         self.save()
         self.master.container_ended(container, report)
 
@@ -326,6 +327,21 @@ class RMApp(AppRecord):
     @property
     def is_under_way(self) -> bool:
         return bool(self.containers) or self.machine.state is not RMAppState.ACCEPTED
+
+    def readmit_with_first_ask(self, followers: Sequence["RMApp"]) -> None:
+        """Tell the new scheduler of a job that waits for its first container, and of those just like it."""
+        for job in (self, *followers):
+            job._in_scheduler = True
+        message = scheduler.Readmit(
+            *(self.id, self.user, self.queue, self.priority, self.master.needs, self.sizes),
+            allocations=(),
+            is_under_way=False,
+            held=False,
+            in_slots=False,
+            asks=True,
+            followers=[(str(each.id), each.user) for each in followers],
+        )
+        self._outbox.add(message)
 
     def readmit(self) -> None:
         """Tell the new scheduler of the application, and of the containers that it holds."""

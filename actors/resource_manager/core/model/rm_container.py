@@ -289,7 +289,8 @@ class RMContainer:
 
     def record_end(self, report: ContainerEnded) -> None:
         """Keep what the history shows of its end, and add its usage to its owner's."""
-        now, usage, size = report.finished_at or self._outbox.now, self.owner.usage, self.resource
+        now, size = report.finished_at or self._outbox.now, self.resource
+        usage = self.owner.usage = replace(self.owner.usage)
         self.exit_status, self.diagnostics = report.exit_status, report.diagnostics[-_KEPT_CHARACTERS:]
         usage.add(report.usage)
         usage.lost_logs += report.stdout.is_lost or report.stderr.is_lost
