@@ -6,15 +6,15 @@ command stands in the list. A task has no name if release 0.1.0 stored or fed it
 """
 
 from collections.abc import Iterable, Iterator
-from typing import cast
 
+from aioyarn.actors.jobs.sweep_packing import NumbersByName, PackedResults
 from aioyarn.actors.jobs.task_history import TaskHistory
 from aioyarn.protocols import codec
 from aioyarn.protocols.jobs import JobOutcome
 from aioyarn.protocols.saved import Rows, RowWriter, SavedResult, SavedUnclaimed
 from aioyarn.protocols.states import Reason
 
-BYTES_PER_RESULT = 300  # An estimate of what finding a stored result takes, beside its encoded outcome.
+BYTES_PER_RESULT = 300  # The most that finding a stored result takes, beside its encoded outcome.
 _NUMBERS_PER_ROW = 1024
 
 
@@ -22,13 +22,14 @@ class SweepResults:
     """The outcomes of a sweep's tasks, by number. Each is kept until a client has confirmed that it has it.
 
     A sweep with a key `keeps_all`, and passes them on when it is submitted again, with `ended_tasks`. It
-    keeps them encoded, which halves their memory, and counts their `size` in bytes.
+    keeps them packed. Their `size` counts their bytes before compression.
     """
 
     __slots__ = (
         "_highest",
         "_numbers",
         "_outcomes",
+        "_packed",
         "_unnamed",
         "cancelled",
         "ended_tasks",
@@ -40,36 +41,38 @@ class SweepResults:
         self.keeps_all = keeps_all
         self.size = 0
         self.ended_tasks = TaskHistory()
-        self._outcomes: dict[int, JobOutcome | bytes] = {}
+        self._outcomes: dict[int, JobOutcome] = {}
+        self._packed = PackedResults()  # In place of `_outcomes`, if it `keeps_all`.
         # These two have every task of a keyed sweep, whether it is unfinished or has a result.
-        self._numbers: dict[bytes, int] = {}
+        self._numbers = NumbersByName()
         self._unnamed: set[int] = set()
         self._highest = -1
         # In a keyed sweep, the name of each task whose result is that it was cancelled.
         self.cancelled: dict[int, bytes | None] = {}
 
     def __contains__(self, number: int) -> bool:
-        return number in self._outcomes
+        return number in (self._packed if self.keeps_all else self._outcomes)
 
     def __iter__(self) -> Iterator[int]:
-        return iter(self._outcomes)
+        return iter(self._packed if self.keeps_all else self._outcomes)
 
     def __getitem__(self, number: int) -> JobOutcome:
-        stored = self._outcomes[number]
-        outcome: JobOutcome = codec.decode_value(stored, JobOutcome) if isinstance(stored, bytes) else stored
+        if not self.keeps_all:
+            return self._outcomes[number]
+        outcome: JobOutcome = codec.decode_value(self._packed[number], JobOutcome)
         return outcome
 
     def add(self, number: int, outcome: JobOutcome, name: bytes | None) -> None:
         if self.keeps_all:
             if outcome.reason is Reason.CANCELLED:
                 self.cancelled[number] = name
-            encoded = self._outcomes[number] = codec.encode_value(outcome)
+            encoded = self._packed[number] = codec.encode_value(outcome)
             self.size += len(encoded) + BYTES_PER_RESULT
         else:
             self._outcomes[number] = outcome
 
     def remove_cancelled(self, number: int, writer: RowWriter) -> None:
-        self.size -= len(cast(bytes, self._outcomes.pop(number))) + BYTES_PER_RESULT
+        self.size -= len(self._packed.pop(number)) + BYTES_PER_RESULT
         self.unregister(number, self.cancelled.pop(number))
         writer.delete(SavedResult, number)
 
@@ -90,7 +93,8 @@ class SweepResults:
         if name is None:
             return index
         # A task with no name is never given one, since the command that has its index now may be another.
-        return self._numbers.get(name, index if index in self._unnamed else None)
+        number = self._numbers.get(name)
+        return index if number is None and index in self._unnamed else number
 
     def number_of(self, name: bytes) -> int | None:
         return self._numbers.get(name)
@@ -99,14 +103,14 @@ class SweepResults:
         """Make a new or a restored task findable."""
         self._highest = max(self._highest, number)
         if name is not None:
-            self._numbers[name] = number
+            self._numbers.put(name, number)
         elif self.keeps_all:
             self._unnamed.add(number)
 
     def unregister(self, number: int, name: bytes | None) -> None:
         """Forget a task that ends with no result."""
         if name is not None:
-            del self._numbers[name]
+            self._numbers.discard(name)
         self._unnamed.discard(number)
 
 
