@@ -271,15 +271,24 @@ class SweepMaster(Master):
 
     # Recovery.
 
-    def restore_results(self, rows: Rows) -> None:
-        """Load the saved results. A sweep that has ended needs them too, though it is not restored."""
-        stored = self._stored
+    def restore_results(self, rows: Rows) -> Iterator[None]:
+        """Take the saved results out of `rows`, and yield after each, since there may be a million.
+
+        A sweep that has ended needs them too, though it is not restored.
+        """
+        stored, saved = self._stored, rows.all(SavedResult)
         self.unclaimed.restore(rows)
-        for number, result in sorted((int(number), each) for number, each in rows.all(SavedResult).items()):
+        numbers = []
+        for key in saved:
+            numbers.append(int(key))
+            yield
+        for number in sorted(numbers):
+            result = saved.pop(str(number))
             stored.add(number, result.outcome, result.name)
             stored.register(number, result.name)
             if stored.keeps_all and number not in self.unclaimed:
                 self._count(number, result.outcome)
+            yield
         stored.ended_tasks.restore(rows)
         if not stored.keeps_all and (counts := rows.get(SavedSweep)):
             self._succeeded, self._failed = counts.succeeded, counts.failed

@@ -124,6 +124,7 @@ class Recovery:
         unresumed.reverse()
         while unresumed:
             application, submission, rows = unresumed.pop()
+            yield from application.master.load_in_steps(rows)
             application.resume(submission, rows)
             yield
 

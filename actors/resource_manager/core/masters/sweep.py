@@ -77,8 +77,10 @@ class BuiltInSweep(BuiltInMaster):
             for serial in previous._history.attempts:
                 self._app.rows.delete(SavedAttempt, serial)
 
+    def load_in_steps(self, rows: Rows) -> Iterable[None]:
+        return self._sweep.restore_results(rows)
+
     def resume(self, submission: SavedSubmission, rows: Rows) -> None:
-        self._sweep.restore_results(rows)
         self._sweep.has_finished = self._app.machine.ended
         super().resume(submission, rows)
 

@@ -132,6 +132,10 @@ class AppMaster(ABC):
     def add_spec(self, submission: SavedSubmission) -> SavedSubmission:
         """Return the row of the submission with its `job` or its `application` filled in."""
 
+    def load_in_steps(self, rows: Rows) -> Iterable[None]:
+        """Load those rows of which there may be very many, and yield after each. `resume` follows."""
+        return ()
+
     @abstractmethod
     def resume(self, submission: SavedSubmission, rows: Rows) -> None:
         """Go on from the saved rows after a restart. The application already has its containers back."""
