@@ -8,6 +8,9 @@ from aioyarn.protocols.errors import Interrupted
 from aioyarn.protocols.ids import ApplicationId
 from aioyarn.protocols.messages.client import RECONNECT_SECONDS
 
+# Jobs share this, which keeps a waiting one small. It is replaced before anything is added.
+_NOBODY: dict[str | None, SubmitterTimeout | None] = {}
+
 
 class Submitter(Struct, frozen=True, gc=False):
     """The fields of an open `SubmitJob` call that matter later. Its spec would double a waiting job's."""
@@ -32,7 +35,7 @@ class Submitters:
         self._outbox = outbox
         self._job = job
         # By ticket, the timer of each client whose connection has gone. An entry with no timer never expires.
-        self._absent: dict[str | None, SubmitterTimeout | None] = {}
+        self._absent: dict[str | None, SubmitterTimeout | None] = _NOBODY
 
     @property
     def expects_anyone(self) -> bool:
@@ -78,9 +81,9 @@ class Submitters:
         self, ticket: str | None, is_attached: bool, seconds: float | None, caller: Caller | None = None
     ) -> None:
         """Keep the job for an absent client for `seconds`, or with None, for good."""
-        timer = self._absent[ticket] = (
-            None if seconds is None else SubmitterTimeout(self._job, ticket, is_attached, caller)
-        )
+        timer = None if seconds is None else SubmitterTimeout(self._job, ticket, is_attached, caller)
+        self._absent = self._absent or {}
+        self._absent[ticket] = timer
         if timer is not None and seconds is not None:
             self._outbox.add(SetTimer(timer, seconds))
 
@@ -89,10 +92,10 @@ class Submitters:
         if ticket is not None:
             self._absent.pop(ticket, None)
         if not is_attached:
-            self._absent[None] = None
+            self.wait_for(None, False, None)
         return bool(self.calls or self._absent)
 
     def clear(self) -> None:
         for timer in filter(None, self._absent.values()):
             self._outbox.add(CancelTimer(timer))
-        self.calls, self._absent = {}, {}
+        self.calls, self._absent = {}, _NOBODY

@@ -1,7 +1,7 @@
 """What is known of an application: the facts that are saved in its rows, and shown in its reports."""
 
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -33,7 +33,8 @@ from aioyarn.protocols.saved import (
 )
 
 _LISTED_ATTEMPTS = 100
-_NO_METADATA: dict[str, str] = {}  # Shared, and never changed.
+# Applications share these two, which are never changed. So replace an empty dict before adding to it.
+_EMPTY: dict[Any, Any] = {}
 _NO_USAGE = ApplicationUsage()
 
 ValueT = TypeVar("ValueT")
@@ -83,16 +84,16 @@ class AppRecord:
         self.name: str = _shared(spec.name)
         self.public_name = self.name
         self.key: str | None = None
-        self.metadata = (spec.metadata if isinstance(spec, JobSpec) else None) or _NO_METADATA
+        self.metadata: dict[str, str] = (spec.metadata if isinstance(spec, JobSpec) else None) or _EMPTY
         self.queue, self.priority, self.label = spec.queue, spec.priority or 0, spec.label
         self.sizes: tuple[Resource, ...] = ()
         self.confinement: Confinement | None = None
         self.attempt_number = 0
-        self.containers: dict[ContainerId, RMContainer] = {}
+        self.containers: dict[ContainerId, RMContainer] = _EMPTY
         self.usage = _NO_USAGE
         self.rows: RowWriter = NULL_WRITER
         self.refusal: YarnError | None = None
-        self.tickets: dict[str, None] = {}
+        self.tickets: dict[str, None] = _EMPTY
         self.is_shared = False
         self.failed_dependency: ApplicationId | None = None
         self.submitted_at = outbox.now

@@ -22,6 +22,7 @@ class IdempotencyKeys:
         if ticket is not None and self._applications.get(ticket) is not application:
             self.drop(ticket)
             self._applications[ticket] = application
+            application.tickets = application.tickets or {}
             application.tickets[ticket] = None
 
     def drop(self, ticket: str) -> None:

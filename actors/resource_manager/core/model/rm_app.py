@@ -275,6 +275,7 @@ class RMApp(AppRecord):
         return container
 
     def add_container(self, container: RMContainer) -> None:
+        self.containers = self.containers or {}
         self.containers[container.id] = container.node.containers[container.id] = container
         self.meters.add(container)
         self._outbox.add(ContainerOpened(container.id, self.user))
