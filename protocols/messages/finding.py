@@ -11,8 +11,10 @@ from aioyarn.protocols.messages.client import PAGE_SIZE, ClientRequest, Ticket
 from aioyarn.protocols.records import Name
 from aioyarn.protocols.wire import Record, wire_tag
 
-# A page of statuses ends once they list this many attempts together, which keeps it within one frame.
-ATTEMPTS_PER_PAGE = 100_000
+# A page of statuses ends with this many jobs, or once they list this many attempts together. So building and
+# decoding one holds an event loop for only a few milliseconds.
+JOBS_PER_PAGE = 250
+ATTEMPTS_PER_PAGE = 2500
 
 
 class JobPage(Record, frozen=True):

@@ -12,7 +12,7 @@ from aioyarn.actors.resource_manager.core.outbox import Outbox, Refusal, Reply
 from aioyarn.protocols.errors import InvalidToken, NotFound
 from aioyarn.protocols.ids import ApplicationId
 from aioyarn.protocols.messages import client, scheduler
-from aioyarn.protocols.messages.finding import ATTEMPTS_PER_PAGE
+from aioyarn.protocols.messages.finding import ATTEMPTS_PER_PAGE, JOBS_PER_PAGE
 from aioyarn.protocols.states import ApplicationState, ExitStatus
 from aioyarn.protocols.tokens import MasterClaims
 from aioyarn.protocols.wire import Message
@@ -123,7 +123,7 @@ class ApplicationHandler:
     def list_jobs(self, request: client.ListJobs, caller: Caller) -> None:
         statuses = (each.master.job_status() for each in self._applications.visible_to(caller, request.after))
         page, attempts = [], 0
-        for status in islice(filter(None, statuses), client.PAGE_SIZE):
+        for status in islice(filter(None, statuses), JOBS_PER_PAGE):
             page.append(status)
             if (attempts := attempts + len(status.attempts)) > ATTEMPTS_PER_PAGE:
                 break

@@ -33,7 +33,7 @@ from aioyarn.protocols.details import (
 from aioyarn.protocols.errors import AccessDenied, InvalidRequest, ProtocolError
 from aioyarn.protocols.ids import ApplicationId
 from aioyarn.protocols.messages import billing, client, monitor
-from aioyarn.protocols.messages.finding import ATTEMPTS_PER_PAGE, JobPage, SearchJobs
+from aioyarn.protocols.messages.finding import ATTEMPTS_PER_PAGE, JOBS_PER_PAGE, JobPage, SearchJobs
 from aioyarn.protocols.records import AttemptReport, NodeReport
 from aioyarn.protocols.resources import SLOTS, Resource
 from aioyarn.protocols.tasks import TaskPage
@@ -125,13 +125,13 @@ class Monitoring:
         wanted = request.filter
         if caller.user is not None and wanted.user not in (None, caller.user):
             raise AccessDenied(f"The token of user {caller.user} cannot see user {wanted.user}'s jobs")
-        page, attempts = [], 0
+        page, attempts, most = [], 0, min(request.limit, JOBS_PER_PAGE)
         for searched, application in enumerate(self._applications.in_order(request.cursor, True), 1):
             is_wanted = caller.user in (None, application.user) and _matches(application, wanted, True)
             if is_wanted and (status := application.master.job_status()) is not None:
                 page.append(status)
                 attempts += len(status.attempts)
-            if len(page) == request.limit or searched == _SEARCHED_PER_PAGE or attempts > ATTEMPTS_PER_PAGE:
+            if len(page) == most or searched == _SEARCHED_PER_PAGE or attempts > ATTEMPTS_PER_PAGE:
                 return JobPage(page, application.id)
         return JobPage(page)
 

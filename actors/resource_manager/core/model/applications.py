@@ -73,6 +73,7 @@ class Applications:
         self._by_id: dict[ApplicationId, RMApp] = {}
         self._by_key: dict[tuple[str, str], RMApp] = {}
         self._numbers: list[int] = []  # Those that are live or in the history, in ascending order.
+        self._numbers_by_user: dict[str, list[int]] = {}  # So that a user's list costs only what it holds.
         self._history: Holdings[RMApp] = Holdings(cluster.settings.history)
         self._ended_sweeps: TimedRoom[RMApp] = TimedRoom(
             outbox, MAX_ENDED_SWEEP_BYTES, "no room to keep the results of all keyed sweeps for a day"
@@ -133,6 +134,7 @@ class Applications:
             self._unlist(application.previous)
             self._ended_sweeps.discard(application.previous)
         insort(self._numbers, application.number)
+        insort(self._numbers_by_user.setdefault(application.user, []), application.number)
         self._index(application)
         self.state_counts[application.machine.public_state] += 1
         self.live[application] = size
@@ -197,6 +199,10 @@ class Applications:
         place = bisect_left(self._numbers, application.number)
         if self._numbers[place : place + 1] == [application.number]:
             del self._numbers[place]
+            own = self._numbers_by_user[application.user]
+            del own[bisect_left(own, application.number)]
+            if not own:
+                del self._numbers_by_user[application.user]
 
     def _release_key(self, application: RMApp) -> None:
         key, application.key = application.key, None
@@ -287,12 +293,15 @@ class Applications:
 
     def in_order(self, after: ApplicationId | None, newest_first: bool = False) -> Iterator[RMApp]:
         """Iterate over the live applications and the history by number, beginning just past `after`."""
-        numbers = self._numbers
+        return self._walk(self._numbers, after, newest_first)
+
+    def visible_to(self, caller: Caller, after: ApplicationId | None) -> Iterator[RMApp]:
+        numbers = self._numbers if caller.user is None else self._numbers_by_user.get(caller.user, [])
+        return self._walk(numbers, after, newest_first=False)
+
+    def _walk(self, numbers: list[int], after: ApplicationId | None, newest_first: bool) -> Iterator[RMApp]:
         if newest_first:
             places = range((bisect_left(numbers, after.number) if after else len(numbers)) - 1, -1, -1)
         else:
             places = range(bisect_right(numbers, after.number) if after else 0, len(numbers))
         return (self._by_id[ApplicationId.of(self.cluster.timestamp, numbers[place])] for place in places)
-
-    def visible_to(self, caller: Caller, after: ApplicationId | None) -> Iterator[RMApp]:
-        return (each for each in self.in_order(after) if caller.user in (None, each.user))

@@ -1,6 +1,7 @@
 """What the core reports of the past, before and after a restart."""
 
 from aioyarn.actors.resource_manager.core import outbox
+from aioyarn.actors.resource_manager.core.handlers import applications as handlers
 from aioyarn.actors.resource_manager.core.model import departed_nodes
 from aioyarn.protocols.details import NodeDetails
 from aioyarn.protocols.ids import NodeId
@@ -65,3 +66,19 @@ def test_a_retried_job_keeps_its_first_start_and_its_containers_over_a_restart()
             for one in history.containers
         ] == [(containers[0], NODE, 1000, 1001, 3, 1), (containers[1], NODE, 1001, 1002, 0, 2)]
         assert ask(each, monitor.DescribeContainer(containers[0])) == history.containers[0]
+
+
+def test_a_users_list_comes_in_pages_and_looks_at_no_other_users_job(monkeypatch):
+    monkeypatch.setattr(handlers, "JOBS_PER_PAGE", 2)
+    driver = Driver(history=1)
+    jobs = [driver.submit(user=user)[0].application for user in ("ada", "eve") * 4]
+    for job in jobs[:2]:  # The second pushes the first out of the history.
+        driver.send(client.KillApplication(job))
+
+    def page(user, after=None):
+        return [job.id for job in driver.send(client.ListJobs(after), user=user).one(outbox.Reply).value]
+
+    assert page("eve") == jobs[1:5:2] and page(None) == jobs[1:3] and page("bob") == []
+    for job in jobs[1::2]:
+        del driver.core.applications._by_id[job]  # A look at one of these would now fail.
+    assert (page("ada"), page("ada", jobs[4]), page("ada", jobs[6])) == (jobs[2:5:2], [jobs[6]], [])
