@@ -6,7 +6,6 @@ the core runs `PIECES_PER_STEP` of them for each event. No other event may come 
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import NamedTuple
 
 from aioyarn.actors.resource_manager.core.handlers.containers import ContainerTracker
 from aioyarn.actors.resource_manager.core.handlers.nodes import NodeTracker
@@ -38,13 +37,8 @@ from aioyarn.protocols.saved import (
 PIECES_PER_STEP = 64
 _JOBS_PER_MESSAGE = 32
 
-
-class _Unresumed(NamedTuple):
-    """An application whose master has yet to go on from its rows."""
-
-    application: RMApp
-    submission: SavedSubmission
-    rows: Rows
+# The applications whose masters have yet to go on from their rows.
+_Unresumed = dict[RMApp, tuple[SavedSubmission, Rows]]
 
 
 class Recovery:
@@ -98,7 +92,7 @@ class Recovery:
 
         # 2. The applications, and their containers.
         queued_at: dict[RMApp, float] = {}
-        unresumed: list[_Unresumed] = []
+        unresumed: _Unresumed = {}
         for number in sorted(stored):
             if number > CLUSTER:
                 self._rebuild(number, stored.pop(number), queued_at, unresumed)
@@ -111,7 +105,7 @@ class Recovery:
 
         # 4. Dependencies. One that has left the history must have succeeded: a failure would have been saved
         # as the job's `failed_dependency`.
-        for job, submission, _ in unresumed:
+        for job, (submission, _) in unresumed.items():
             if job.is_held and not job.is_ending:
                 assert submission.job is not None and isinstance(job.master, BuiltInMaster)
                 for other in filter(None, map(applications.get, submission.job.after)):
@@ -120,10 +114,12 @@ class Recovery:
             yield
 
         # 5. The masters, in the order in which their applications ended, so that the history keeps its order.
-        unresumed.sort(key=lambda each: each.application.finished_at or 0)
-        unresumed.reverse()
-        while unresumed:
-            application, submission, rows = unresumed.pop()
+        finished_at = {}
+        for application in unresumed:
+            finished_at[application] = application.finished_at or 0
+            yield
+        for application in sorted(finished_at, key=finished_at.__getitem__):
+            submission, rows = unresumed.pop(application)
             yield from application.master.load_in_steps(rows)
             application.resume(submission, rows)
             yield
@@ -134,9 +130,7 @@ class Recovery:
             yield
         self.is_under_way = False
 
-    def _rebuild(
-        self, number: int, rows: Rows, queued_at: dict[RMApp, float], unresumed: list[_Unresumed]
-    ) -> None:
+    def _rebuild(self, number: int, rows: Rows, queued_at: dict[RMApp, float], unresumed: _Unresumed) -> None:
         """Put an application in the registry, and note when it has joined its queue's order."""
         if (submission := rows.get(SavedSubmission)) is None or (state := rows.get(SavedAppState)) is None:
             return
@@ -154,14 +148,14 @@ class Recovery:
             # Such a job depends on no other, and its resuming sends no message. So its rows can go at once.
             application.resume(submission, rows)
         else:
-            unresumed.append(_Unresumed(application, submission, rows))
+            unresumed[application] = submission, rows
 
     def _restore_containers(
-        self, unresumed: list[_Unresumed], ended: list[tuple[RMContainer, ContainerEnded]]
+        self, unresumed: _Unresumed, ended: list[tuple[RMContainer, ContainerEnded]]
     ) -> Iterator[None]:
         """Give the applications their containers, and add those whose rows have an end to `ended`."""
         found = []
-        for application, _, rows in unresumed:
+        for application, (_, rows) in unresumed.items():
             found += [(application, *row) for row in rows.all(SavedContainer).items()]
             yield
         found.sort(key=lambda row: row[2].granted_at)
@@ -177,13 +171,13 @@ class Recovery:
                 ended.append((container, saved.report))
             yield
 
-    def _readmit(self, queued_at: dict[RMApp, float], unresumed: list[_Unresumed]) -> Iterator[None]:
+    def _readmit(self, queued_at: dict[RMApp, float], unresumed: _Unresumed) -> Iterator[None]:
         """Send the scheduler the applications in the order in which they joined their queues.
 
         Those that had started go first, so that waiting ones cannot take their places under the limits on
-        active applications.
+        active applications. Dormant jobs, which are resumed already, go in runs of those that are alike.
         """
-        waiting, sent_alone = [], {each.application for each in unresumed}
+        waiting = []
         for application in sorted(queued_at, key=queued_at.__getitem__):
             if application.is_under_way:
                 application.readmit()
@@ -192,7 +186,7 @@ class Recovery:
             yield
         alike: list[RMApp] = []
         for application in waiting:
-            is_alone = application in sent_alone
+            is_alone = application in unresumed
             if alike and (
                 is_alone or len(alike) == _JOBS_PER_MESSAGE or not _are_alike(alike[0], application)
             ):
