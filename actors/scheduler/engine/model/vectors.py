@@ -41,6 +41,11 @@ def componentwise_min(one: Vector, other: Vector) -> Vector:
     return (other & mask) | (one & ~mask)
 
 
+def componentwise_max(one: Vector, other: Vector) -> Vector:
+    """Return the larger amount of each kind."""
+    return one + remaining(other, one)
+
+
 def remaining(limit: Vector, used: Vector) -> Vector:
     """Return `limit - used`, with zero for each kind that would be negative."""
     left = limit - used

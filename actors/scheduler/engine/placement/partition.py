@@ -9,8 +9,12 @@ from aioyarn.actors.scheduler.engine.model.shared_resources import SharedResourc
 from aioyarn.actors.scheduler.engine.model.vectors import UNLIMITED, Kinds, fits, kinds_in, remaining
 from aioyarn.actors.scheduler.engine.placement.pool import Match, Pool, Search
 from aioyarn.actors.scheduler.engine.placement.reservations import Reservations
-from aioyarn.actors.scheduler.engine.placement.shares import QueueShare
-from aioyarn.actors.scheduler.engine.placement.underserved_queues import UnderservedQueues, is_any_underserved
+from aioyarn.actors.scheduler.engine.placement.shares import Entry, QueueShare
+from aioyarn.actors.scheduler.engine.placement.underserved_queues import (
+    is_any_underserved,
+    uncapped_children,
+    underserved_children,
+)
 from aioyarn.actors.scheduler.engine.queues.queue_node import NO_LABEL, QueueNode
 from aioyarn.protocols.queues import Scheduling
 
@@ -160,9 +164,11 @@ class Partition:
             )
             return search.place(ask) if is_entitled else None
 
-        return self.pool.first(
-            Search(search.room, place, self.room_kept_for, children=UnderservedQueues(self.pool).children)
-        )
+        def children(parent: QueueShare) -> Iterable[Entry]:
+            # Such an ask is in a branch that leaves the borrower's path, and is underserved where it does.
+            return underserved_children(parent) if parent in path else uncapped_children(parent)
+
+        return self.pool.first(Search(search.room, place, self.room_kept_for, children=children))
 
     # Keeping room under a queue's maximum.
 

@@ -81,7 +81,7 @@ class Pool(ShareTree):
         for share in own.path:
             share.smallest = componentwise_min(share.smallest, ask.size) if was_pending else ask.size
             if share.parent is not None:
-                self.maybe_underserved[share] = None
+                self.changed[share] = None
                 if share.capped or not was_pending:
                     was_pending = bool(share.parent.pending_children)
                     share.refresh()
@@ -141,6 +141,10 @@ class Pool(ShareTree):
     def has_asks_unlike(self, ask: Ask) -> bool:
         """Whether any queued ask differs from this one in its size or number of copies."""
         return len(self._ask_shapes) > ((ask.size, ask.copies) in self._ask_shapes)
+
+    def has_ask_within(self, on_one_node: Vector, in_all: Vector) -> bool:
+        """Whether any queued ask needs at most so much for one container, and so much for one grant."""
+        return any(fits(size, on_one_node) and fits(size * n, in_all) for size, n in self._ask_shapes)
 
     def first(self, search: Search, within: QueueShare | None = None) -> Match | None:
         """Return the first ask that the search can place, in the whole pool or `within` one queue."""

@@ -18,6 +18,7 @@ from aioyarn.actors.scheduler.engine.model.vectors import (
     remaining,
     to_amounts,
 )
+from aioyarn.actors.scheduler.engine.placement.allotments import Allotment, PoolTotal
 from aioyarn.actors.scheduler.engine.placement.leaf import LeafQueue
 from aioyarn.actors.scheduler.engine.queues.capacities import Amounts
 from aioyarn.actors.scheduler.engine.queues.queue_node import QueueNode
@@ -52,6 +53,8 @@ class QueueShare:
         last_turn: The pool's `turn` when the queue was last granted a container.
         pending_children: The children that have asks queued, sorted so that the next to serve is first.
         entry: This queue's item in its parent's `pending_children`, or None if it has no asks queued.
+        underserved_children: The part of `pending_children` that `underserved_queues.py` has listed.
+        underserved_entry: This queue's item in its parent's `underserved_children`, if it has one.
         capped: Whether a maximum blocks all its asks. Such queues sort last, where a search can stop.
         smallest: A lower bound on the subtree's asks, capped queues apart. With less room, a search skips it.
         next_ask: The ask to serve next under this queue's maximum, because smaller ones have delayed it.
@@ -71,6 +74,8 @@ class QueueShare:
         self.last_turn = pool.turn
         self.pending_children: list[Entry] = []
         self.entry: Entry | None = None
+        self.underserved_children: list[Entry] = []
+        self.underserved_entry: Entry | None = None
         self.capped = NOT_CAPPED
         self.smallest: Vector = 0
         self.next_ask: Ask | None = None
@@ -78,46 +83,44 @@ class QueueShare:
         self.epoch = -1
         self.maximum: Vector | None = None
         self._numerator = self._denominator = self._tie = self._guarantee_share = 0
-        self._guarantee: tuple[int, Amounts, Amounts] = (-1, [], [])
-        self._rounded_guarantee: tuple[int, Vector] = (-1, 0)
-        self._part: tuple[int, Fraction] = (-1, Fraction(0))
+        self._allotment: Allotment | None = None
+        self._allotment_epoch = -1
 
     def refresh(self) -> None:
         """Recompute the maximum, the user limits and the parts of the sort key, if they are out of date."""
-        pool, queue = self.pool, self.queue
+        pool = self.pool
         scale = pool.scale
         if self.epoch == pool.epoch:
             return
         self.epoch = pool.epoch
-        capacities = queue.capacities(pool.label)
-        if capacities.has_maximum:
-            self.maximum = from_amounts(
-                map(int, queue.effective_maximum(pool.label, pool.amounts, pool.kinds.names))
-            )
+        allotment = self.allotment
+        self.maximum = allotment.maximum
         if self.parent is None and pool.shared.mask:
-            self.maximum = pool.shared.root_maximum(
-                self.maximum if capacities.has_maximum else None, self.used
-            )
+            self.maximum = pool.shared.root_maximum(self.maximum, self.used)
         if self.leaf is not None:
             self.leaf.set_scale(scale)
             if self.leaf.has_limits:
-                self.leaf.set_limits(self.part, pool.unit)
-        if queue.parent is not None:
-            # Only the proportions among siblings matter, so a weight needs no update when a sibling is added.
-            siblings = queue.parent.child_capacities(pool.label)
-            if siblings.by_weight_alone:
-                proportion = capacities.weight
-            else:
-                proportion = self.part if siblings.amounts else siblings.part_of_rest(capacities)
-            self._numerator, self._denominator = proportion.numerator, proportion.denominator << 32
-            # Ties go to the larger guarantee, then to the queue that was configured first.
-            self._tie = queue.number - (int(proportion * 2**64) << 64)
-            self._guarantee_share = int(self.part * scale.whole) if queue.parent.by_priority else 0
+                self.leaf.set_limits(allotment.part, pool.unit)
+        self._numerator, self._denominator, tie, self._guarantee_share = allotment.sort_terms
+        # Ties go to the larger guarantee, then to the queue that was configured first.
+        self._tie = tie + self.queue.number
+
+    @property
+    def allotment(self) -> Allotment:
+        """What the queue's capacities come to in the pool as it is now."""
+        if self._allotment is None or self._allotment_epoch != self.pool.epoch:
+            self._allotment = (
+                Allotment(self.pool.total, self.queue)
+                if self.parent is None
+                else self.parent.allotment.of_child(self.queue)
+            )
+            self._allotment_epoch = self.pool.epoch
+        return self._allotment
 
     @property
     def guarantee(self) -> Amounts:
         """The exact amount of each kind that the queue is guaranteed."""
-        return self._guarantees()[1]
+        return self.allotment.guarantee
 
     @property
     def usable_guarantee(self) -> Amounts:
@@ -125,42 +128,19 @@ class QueueShare:
         maximum = self.queue.effective_maximum(self.pool.label, self.pool.amounts, self.pool.kinds.names)
         return list(map(min, self.guarantee, maximum))
 
-    def _guarantees(self) -> tuple[int, Amounts, Amounts]:
-        """Return the cached epoch, guarantee, and sum of the amounts guaranteed to the children."""
-        pool = self.pool
-        amounts, names = pool.amounts, pool.kinds.names
-        if self._guarantee[0] != pool.epoch:
-            own = [Fraction(amount) for amount in amounts]
-            if self.parent is not None:
-                _, whole, children_amounts = self.parent._guarantees()
-                siblings = self.parent.queue.child_capacities(pool.label)
-                own = siblings.guarantee(self.queue.capacities(pool.label), whole, children_amounts, names)
-            children_amounts = (
-                [] if self.leaf else self.queue.child_capacities(pool.label).total_amounts(own, names)
-            )
-            self._guarantee = pool.epoch, own, children_amounts
-        return self._guarantee
-
     @property
     def rounded_guarantee(self) -> Vector:
         """The guarantee to the nearest whole unit. Preemption gives and takes up to this."""
-        if self._rounded_guarantee[0] != self.pool.epoch:
-            self._rounded_guarantee = (
-                self.pool.epoch,
-                from_amounts(int(amount + Fraction(1, 2)) for amount in self.guarantee),
-            )
-        return self._rounded_guarantee[1]
+        return self.allotment.rounded_guarantee
 
     def fits_in_guarantee(self, size: Vector, beside: Vector = 0) -> bool:
         """Whether the running containers, `beside` and `size` together fit in the guarantee."""
-        return fits(size, remaining(self.rounded_guarantee, self.used - self.reserved + beside))
+        return fits(size, remaining(self.allotment.rounded_guarantee, self.used - self.reserved + beside))
 
     @property
     def part(self) -> Fraction:
         """The guarantee as a fraction of the whole pool."""
-        if self._part[0] != self.pool.epoch:
-            self._part = self.pool.epoch, self.pool.part_of(self.guarantee)
-        return self._part[1]
+        return self.allotment.part
 
     def has_room_for(self, size: Vector) -> bool:
         """Whether `size` more fits under this queue's own maximum."""
@@ -206,7 +186,22 @@ class QueueShare:
             self._update_capped()
         self.entry = self.sort_key(scale)
         insort(siblings, self.entry)
-        self.pool.maybe_underserved[self] = None
+        self.pool.changed[self] = None
+
+    def reorder_children(self, scale: Scale) -> None:
+        """Recompute the sort keys of all pending descendants, and sort each list of siblings once."""
+        entries = []
+        self.underserved_children.clear()
+        for *_, child in self.pending_children:
+            child.refresh()
+            if child.pending_children:
+                child.reorder_children(scale)
+            if child.maximum is not None or child.pending_children or child.capped:
+                child._update_capped()
+            child.entry, child.underserved_entry = child.sort_key(scale), None
+            entries.append(child.entry)
+            self.pool.changed[child] = None
+        self.pending_children[:] = sorted(entries)
 
     def _update_capped(self) -> None:
         """Recompute `capped`. The children must have been repositioned first."""
@@ -223,7 +218,15 @@ class QueueShare:
         if self.entry is not None and self.parent is not None:
             del self.parent.pending_children[bisect_left(self.parent.pending_children, self.entry)]
             self.entry, self.capped = None, NOT_CAPPED
-            self.pool.maybe_underserved.pop(self, None)
+            self.pool.changed.pop(self, None)
+            self.leave_underserved()
+
+    def leave_underserved(self) -> None:
+        """Take the queue out of its parent's `underserved_children`, if it is there."""
+        if self.underserved_entry is not None and self.parent is not None:
+            listed = self.parent.underserved_children
+            del listed[bisect_left(listed, self.underserved_entry)]
+            self.underserved_entry = None
 
 
 class ShareTree:
@@ -234,7 +237,7 @@ class ShareTree:
         epoch: Rises whenever cached guarantees and maxima become invalid.
         unit: The dominant share of the smallest container.
         turn: Counts the grants. Under Hadoop's rules queues do not take turns, and it stays 0.
-        maybe_underserved: The pending queues that have changed since they were found to have their guarantee.
+        changed: The pending queues that have changed since the underserved ones were last listed.
         shares: The shares that have been created so far.
     """
 
@@ -257,7 +260,7 @@ class ShareTree:
         self.epoch = 0
         self.unit = 0
         self.turn = 0
-        self.maybe_underserved: dict[QueueShare, None] = {}
+        self.changed: dict[QueueShare, None] = {}
         self._amounts: list[int] = []
         self._scale: Scale | None = None
         self.shares: dict[QueueNode, QueueShare] = {}
@@ -298,14 +301,8 @@ class ShareTree:
             counted = memory_of(total) if self.settings.accounting == "memory" else total
             self._scale = Scale(counted, len(self.kinds))
             self.unit = self._scale.dominant_share(self.kinds.pack(self.settings.min_allocation))
-            self._reorder(self.root, self._scale)
+            self.root.reorder_children(self._scale)
         return self._scale
-
-    def _reorder(self, parent: QueueShare, scale: Scale) -> None:
-        for *_, share in list(parent.pending_children):
-            share.refresh()
-            self._reorder(share, scale)
-            share.reposition(scale)
 
     @property
     def amounts(self) -> list[int]:
@@ -313,7 +310,10 @@ class ShareTree:
         _ = self.scale
         return self._amounts
 
+    @property
+    def total(self) -> PoolTotal:
+        return PoolTotal(self.label, self.amounts, self.kinds.names, self.scale)
+
     def part_of(self, amounts: Amounts) -> Fraction:
         """Return the dominant share of these amounts, as a fraction of the pool."""
-        parts = (own / whole for own, whole in zip(amounts, self.scale.amounts, strict=False) if whole)
-        return max(parts, default=Fraction(0))
+        return self.total.part_of(amounts)

@@ -1,25 +1,31 @@
-"""Finds the pending queues that are below their guarantees, without visiting every pending queue."""
+"""Finds the pending queues that are below their guarantees, without visiting every pending queue.
 
-from collections.abc import Iterable
-from functools import cached_property
-from itertools import pairwise, takewhile
+A queue is underserved if it could get its smallest ask and stay within its guarantee. Each parent keeps a
+sorted list of the children that are underserved, or have an underserved descendant. A change to a queue only
+notes it in `ShareTree.changed`, so a cluster that never preempts does not pay for the lists.
+"""
 
-from aioyarn.actors.scheduler.engine.placement.pool import Pool
-from aioyarn.actors.scheduler.engine.placement.shares import BY_LEAF_MAXIMUM, Entry, QueueShare
+from bisect import insort
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
+
+from aioyarn.actors.scheduler.engine.placement.shares import BY_LEAF_MAXIMUM, Entry, QueueShare, ShareTree
 
 
-def is_any_underserved(pool: Pool) -> bool:
-    """Whether any queue could get its smallest ask and stay within its guarantee.
+def is_underserved(share: QueueShare) -> bool:
+    return share.entry is not None and share.fits_in_guarantee(share.smallest)
 
-    Queues that could not are dropped from `pool.maybe_underserved`. Their next change puts them back.
-    """
-    maybe_underserved = pool.maybe_underserved
-    while maybe_underserved:
-        share, _ = maybe_underserved.popitem()
-        if share.fits_in_guarantee(share.smallest):
-            maybe_underserved[share] = None
-            return True
-    return False
+
+def is_any_underserved(pool: ShareTree) -> bool:
+    """Whether any queue of the pool is underserved."""
+    _list_changed(pool)
+    return _has_underserved_descendant(pool.root)
+
+
+def underserved_children(parent: QueueShare) -> Iterable[Entry]:
+    """Return those of `uncapped_children` that are underserved, or have an underserved descendant."""
+    _list_changed(parent.pool)
+    return _before_capped_leaves(_still_underserved(parent))
 
 
 def uncapped_children(parent: QueueShare) -> Iterable[Entry]:
@@ -30,31 +36,34 @@ def uncapped_children(parent: QueueShare) -> Iterable[Entry]:
     return _before_capped_leaves(parent.pending_children)
 
 
-class UnderservedQueues:
-    """Steers a `Search` to the underserved queues. It is valid until some queue's usage goes down."""
-
-    def __init__(self, pool: Pool) -> None:
-        self._pool = pool
-
-    def children(self, parent: QueueShare) -> Iterable[Entry]:
-        """Return, in order, the pending children in which some ask could be within a guarantee."""
-        branches = self._branches
-        if any(share in self._pool.maybe_underserved for share in parent.path):
-            return uncapped_children(parent)
-        return _before_capped_leaves(sorted(share.entry for share in branches.get(parent, ()) if share.entry))
-
-    @cached_property
-    def _branches(self) -> dict[QueueShare, set[QueueShare]]:
-        """For each parent, the children that are underserved or have an underserved descendant."""
-        branches: dict[QueueShare, set[QueueShare]] = {}
-        for candidate in list(self._pool.maybe_underserved):
-            if candidate.fits_in_guarantee(candidate.smallest):
-                for child, parent in pairwise(candidate.path):
-                    branches.setdefault(parent, set()).add(child)
-            else:
-                del self._pool.maybe_underserved[candidate]
-        return branches
+def _list_changed(pool: ShareTree) -> None:
+    """Bring the lists up to date with the queues that have changed."""
+    while pool.changed:
+        share, _ = pool.changed.popitem()
+        share.leave_underserved()
+        if share.underserved_children or is_underserved(share):
+            for each in share.path:
+                if each.parent is None or each.entry is None or each.underserved_entry is not None:
+                    break
+                each.underserved_entry = each.entry
+                insort(each.parent.underserved_children, each.entry)
 
 
-def _before_capped_leaves(entries: list[Entry]) -> Iterable[Entry]:
+def _still_underserved(parent: QueueShare) -> Iterator[Entry]:
+    """Yield a parent's list, and drop from it the queues whose guarantees have shrunk meanwhile."""
+    listed, position = parent.underserved_children, 0
+    while position < len(listed):
+        share = listed[position][3]
+        if is_underserved(share) or _has_underserved_descendant(share):
+            yield listed[position]
+            position += 1
+        else:
+            share.leave_underserved()
+
+
+def _has_underserved_descendant(share: QueueShare) -> bool:
+    return next(_still_underserved(share), None) is not None
+
+
+def _before_capped_leaves(entries: Iterable[Entry]) -> Iterable[Entry]:
     return takewhile(lambda entry: entry[3].capped != BY_LEAF_MAXIMUM, entries)

@@ -1,5 +1,6 @@
 """Takes capacity back for queues that are below their guarantees.
 
 Read `policy.py` first: it runs the rounds, and times the warnings and kills. `victims.py` chooses the
-containers. This package may import `placement`, `model` and `queues`.
+containers, from the queues that `borrowers.py` finds. This package may import `placement`, `model` and
+`queues`.
 """

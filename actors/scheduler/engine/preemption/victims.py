@@ -7,8 +7,8 @@ threshold, so what one queue has taken the other cannot take back.
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
-from functools import cached_property
-from itertools import chain
+from functools import cached_property, reduce
+from itertools import chain, pairwise
 
 from msgspec import Struct
 
@@ -22,6 +22,7 @@ from aioyarn.actors.scheduler.engine.model.objects import (
 from aioyarn.actors.scheduler.engine.model.vectors import (
     UNLIMITED,
     Vector,
+    componentwise_max,
     componentwise_min,
     fits,
     from_amounts,
@@ -33,10 +34,12 @@ from aioyarn.actors.scheduler.engine.model.vectors import (
 from aioyarn.actors.scheduler.engine.placement.partition import Partition
 from aioyarn.actors.scheduler.engine.placement.shares import Entry, QueueShare
 from aioyarn.actors.scheduler.engine.placement.underserved_queues import (
-    UnderservedQueues,
     is_any_underserved,
+    is_underserved,
     uncapped_children,
+    underserved_children,
 )
+from aioyarn.actors.scheduler.engine.preemption.borrowers import Borrowers
 from aioyarn.actors.scheduler.engine.queues.capacities import exact
 from aioyarn.protocols.queues import Scheduling
 
@@ -93,15 +96,17 @@ class VictimSelector:
         self._pool, self._index = partition.pool, partition.index
         self._loans = partition.loans.preemptible
         self._reservations = partition.reservations.all
-        self._underserved = UnderservedQueues(self._pool)
         self._warned = warned
         self._margin = 1 + exact(settings.preemption_margin) / 100
         self._allowance = self._pool.scale.whole * exact(settings.preemption_percent) / 100
         self._newly_warned = 0
-        self._thresholds: dict[QueueShare, Vector] = {}
+        self._thresholds: dict[Vector, Vector] = {}  # For each guarantee, that with the margin.
         self._hopeless: set[Hashable] = set()
         self._progress: defaultdict[Hashable, _SearchProgress] = defaultdict(_SearchProgress)
         self._compared = 0
+        self._reached: dict[
+            QueueShare, Entry
+        ] = {}  # For each parent, the child that a search went straight to.
         self._on_node: dict[SchedulerNode, list[Allocation]] = {}
         self._taken: set[Allocation] = set()
         # For each queue and node: what the plans so far free there, and what they will use there.
@@ -109,6 +114,8 @@ class VictimSelector:
         self._gained: Counter[QueueShare | SchedulerNode] = Counter()
         # The nodes where victims may free more than the plans use.
         self._with_spare: dict[SchedulerNode, None] = {}
+        # Upper bounds on the room that needs no more victims, on one node and in all, until the next plan.
+        self._left_over: tuple[Vector, Vector] | None = None
         for allocation in being_killed:
             if allocation.node.label == self._pool.label:
                 self._take(allocation, 1)
@@ -118,11 +125,54 @@ class VictimSelector:
         """Whether any queued ask could be given room. The cheap tests come first."""
         if not self._loans and not is_any_underserved(self._pool):
             return False
-        return bool(self._with_spare or self._candidates or self._borrowed_room)
+        return bool(self._with_spare or next(self._borrowed_containers(), None) or self._borrowed_room)
 
     def children_to_search(self, parent: QueueShare) -> Iterable[Entry]:
-        """Return, in order, the pending children in which some ask could preempt."""
-        return uncapped_children(parent) if self._loans else self._underserved.children(parent)
+        """Return, in order, the pending children in which some ask could be given room.
+
+        An ask needs an underserved queue on its path, and either victims beside that queue or room that needs
+        no more victims. Thousands of children may wait, so this is decided for all of them together.
+        """
+        if self._loans:
+            return uncapped_children(parent)
+        underserved = [(share, above) for share, above in pairwise(parent.path) if is_underserved(share)]
+        if any(self._borrowers.are_inside(above, apart_from=share) for share, above in underserved) or (
+            underserved and self._may_have_room_without_victims(parent)
+        ):
+            return self._children_not_passed(parent)
+        if self._borrowers.are_at_or_below(parent) or self._may_have_room_without_victims(parent):
+            return self._pass_to_underserved_children(parent)
+        return ()
+
+    def _pass_to_underserved_children(self, parent: QueueShare) -> Iterator[Entry]:
+        for entry in underserved_children(parent):
+            self._reached[parent] = entry
+            yield entry
+
+    def _children_not_passed(self, parent: QueueShare) -> Iterable[Entry]:
+        """A round does not go back to a queue that it has passed, even if a later plan leaves room over."""
+        if (reached := self._reached.get(parent)) is None:
+            return uncapped_children(parent)
+        return (
+            entry for entry in uncapped_children(parent) if entry >= reached or entry[3].underserved_entry
+        )
+
+    def _may_have_room_without_victims(self, parent: QueueShare) -> bool:
+        """Whether a queued ask might fit inside `parent` in what is idle, or what the plans leave over."""
+        if self._left_over is None:
+            reserved = (node for reservation in self._borrowed_room for node in reservation.nodes)
+            nodes = dict.fromkeys(chain(self._with_spare, reserved))
+            rooms = [remaining(node.free + self._lost[node], self._gained[node]) for node in nodes]
+            self._left_over = (
+                reduce(componentwise_max, rooms, self._index.largest_room()),
+                self._index.room + self._index.reserved + sum(rooms),
+            )
+        on_one_node, in_all = self._left_over
+        for share in parent.path:
+            if share.maximum is not None:
+                held = share.used - share.reserved + self._gained[share]
+                in_all = componentwise_min(in_all, remaining(share.maximum + self._lost[share], held))
+        return self._pool.has_ask_within(on_one_node, in_all)
 
     def place(self, ask: Ask, reservation: Reservation | None = None) -> list[SchedulerNode] | None:
         """Plan one grant: set `victims`, and return the nodes that have room once those are gone.
@@ -152,6 +202,7 @@ class VictimSelector:
         has_room = len(nodes) == ask.copies
         if has_room and self._make_room_under_maxima(preemptor) and self._is_within_allowance():
             self._gained.update(dict.fromkeys(path, ask.total))
+            self._left_over = None
             return nodes
         # The plan has failed, so undo it.
         if nodes:
@@ -193,12 +244,13 @@ class VictimSelector:
 
     def _excess(self, share: QueueShare, beside: Vector = 0) -> Vector:
         """Return how far a queue's containers, plus `beside`, exceed its guarantee and the margin."""
-        if share not in self._thresholds:
-            due = to_amounts(share.rounded_guarantee, len(self._pool.kinds))
-            self._thresholds[share] = from_amounts(
+        guarantee = share.rounded_guarantee
+        if (threshold := self._thresholds.get(guarantee)) is None:
+            due = to_amounts(guarantee, len(self._pool.kinds))
+            threshold = self._thresholds[guarantee] = from_amounts(
                 min(int(amount * self._margin), _MAX_AMOUNT) for amount in due
             )
-        return remaining(share.used - share.reserved - self._lost[share] + beside, self._thresholds[share])
+        return remaining(share.used - share.reserved - self._lost.get(share, 0) + beside, threshold)
 
     def _may_take(self, preemptor: _Preemptor, victim: Allocation, wanted: Vector) -> bool:
         """Whether the preemptor may kill this container to get a kind of resource in `wanted`."""
@@ -232,13 +284,19 @@ class VictimSelector:
         ]
 
     @cached_property
+    def _borrowers(self) -> Borrowers:
+        return Borrowers(self._pool.preemptible, self._excess)
+
+    def _borrowed_containers(self) -> Iterator[Allocation]:
+        """Yield the containers of the queues that are above their guarantees, and those on loan."""
+        borrowed = (self._pool.preemptible[leaf] for leaf in self._borrowers.leaves)
+        for inside in chain(borrowed, self._loans.values()):
+            yield from (each for each in inside if each.node.present)
+
+    @cached_property
     def _candidates(self) -> list[Allocation]:
         """The containers that might be preempted, cheapest first. This also fills `_on_node`."""
-        borrowed = (inside for share, inside in self._pool.preemptible.items() if self._excess(share))
-        found = [
-            each for inside in chain(borrowed, self._loans.values()) for each in inside if each.node.present
-        ]
-        found.sort(key=lambda allocation: self._cost([allocation]))
+        found = sorted(self._borrowed_containers(), key=lambda allocation: self._cost([allocation]))
         for allocation in found:
             self._on_node.setdefault(allocation.node, []).append(allocation)
         return found

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import lru_cache
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,11 +14,20 @@ from aioyarn.protocols.resources import GPU, Resource, parse_memory
 # An amount for each kind of resource, in the order of `Kinds.names`.
 Amounts = list[Fraction]
 _ZERO = Fraction(0)
+# Fractions are slow to make, and thousands of queues have the same few settings.
+_VALUES_CACHED = 1024
 
 
+@lru_cache(_VALUES_CACHED, typed=True)
 def exact(number: float) -> Fraction:
     """Return the decimal that the user wrote, rather than the binary float nearest to it."""
     return Fraction(str(number))
+
+
+@lru_cache(_VALUES_CACHED, typed=True)
+def exact_part(percent: float) -> Fraction:
+    """Return a percentage as an exact fraction of 1."""
+    return exact(percent) / 100
 
 
 def slot_user_limit_percent(settings: Queue) -> Fraction:
@@ -25,8 +35,10 @@ def slot_user_limit_percent(settings: Queue) -> Fraction:
     return exact(100 if settings.min_user_percent is None else settings.min_user_percent)
 
 
-class QueueCapacities(Struct, frozen=True):
+class QueueCapacities(Struct, frozen=True, eq=False):
     """A queue's configured guarantee and maximum under one label.
+
+    Queues with the same settings nearly always get the same object, so that it can be the key of a cache.
 
     Attributes:
         amounts: The guarantee, if it is given as amounts. At most one of this and the next two is set.
@@ -50,13 +62,7 @@ class QueueCapacities(Struct, frozen=True):
         memory = None if queue.max_memory is None else parse_memory(queue.max_memory)
         maxima = {"memory": memory, "vcores": queue.max_vcores, GPU: queue.max_gpus}
         limits = {name: n for name, n in maxima.items() if n is not None} | dict(queue.max_resources)
-        max_part = Fraction(1) if queue.max_capacity is None else exact(queue.max_capacity) / 100
-        if isinstance(queue.capacity, Resource):
-            return cls(amounts=queue.capacity, max_part=max_part, max_amounts=limits)
-        if queue.capacity is not None:
-            return cls(part=exact(queue.capacity) / 100, max_part=max_part, max_amounts=limits)
-        weight = exact(1 if queue.weight is None else queue.weight)
-        return cls(weight=weight, max_part=max_part, max_amounts=limits)
+        return _capacities(queue.capacity, queue.weight, queue.max_capacity, tuple(limits.items()))
 
     @classmethod
     def on_slots(cls, queue: Queue) -> "QueueCapacities":
@@ -66,24 +72,44 @@ class QueueCapacities(Struct, frozen=True):
         effect.
         """
         capacity = None if isinstance(queue.capacity, Resource) else queue.capacity
-        capacities = cls.of(Queue(capacity=capacity, weight=queue.weight, max_capacity=queue.max_capacity))
-        return replace(capacities, has_explicit_maximum=queue.max_capacity is not None)
+        return _capacities(capacity, queue.weight, queue.max_capacity, (), queue.max_capacity is not None)
 
     @property
     def has_maximum(self) -> bool:
         return self.max_part < 1 or bool(self.max_amounts) or self.has_explicit_maximum
 
     def without_guarantee(self) -> "QueueCapacities":
-        return QueueCapacities(
-            max_part=self.max_part,
-            max_amounts=self.max_amounts,
-            has_explicit_maximum=self.has_explicit_maximum,
-        )
+        return _without_guarantee(self)
 
     def maximum(self, parents: Amounts, names: Sequence[str]) -> Amounts:
         """Return the queue's maximum, given its parent's."""
         parts = zip((amount * self.max_part for amount in parents), names, strict=False)
         return [min(part, Fraction(self.max_amounts.get(name, part))) for part, name in parts]
+
+
+@lru_cache(_VALUES_CACHED)
+def _capacities(
+    capacity: Resource | float | None,
+    weight: float | None,
+    max_capacity: float | None,
+    max_amounts: tuple[tuple[str, int], ...],
+    has_explicit_maximum: bool = False,
+) -> QueueCapacities:
+    maxima = QueueCapacities(
+        max_part=exact_part(100 if max_capacity is None else max_capacity),
+        max_amounts=dict(max_amounts),
+        has_explicit_maximum=has_explicit_maximum,
+    )
+    if isinstance(capacity, Resource):
+        return replace(maxima, amounts=capacity)
+    if capacity is not None:
+        return replace(maxima, part=exact_part(capacity))
+    return replace(maxima, weight=exact(1 if weight is None else weight))
+
+
+@lru_cache(_VALUES_CACHED)
+def _without_guarantee(capacities: QueueCapacities) -> QueueCapacities:
+    return replace(capacities, amounts=None, part=_ZERO, weight=_ZERO)
 
 
 class ChildCapacities:
@@ -102,8 +128,10 @@ class ChildCapacities:
 
     def count(self, capacities: QueueCapacities, times: int) -> None:
         """Add (`times` 1) or subtract (-1) one child."""
-        self.parts += capacities.part * times
-        self.weights += capacities.weight * times
+        if capacities.part:
+            self.parts += capacities.part * times
+        if capacities.weight:
+            self.weights += capacities.weight * times
         if capacities.amounts is not None:
             self.amounts[capacities.amounts] += times
             if not self.amounts[capacities.amounts]:

@@ -6,7 +6,13 @@ from fractions import Fraction
 
 from msgspec import Struct
 
-from aioyarn.actors.scheduler.engine.queues.capacities import Amounts, ChildCapacities, QueueCapacities, exact
+from aioyarn.actors.scheduler.engine.queues.capacities import (
+    Amounts,
+    ChildCapacities,
+    QueueCapacities,
+    exact,
+    exact_part,
+)
 from aioyarn.actors.scheduler.engine.queues.job_policy import inherited_policy
 from aioyarn.protocols.limits import DEFAULT_POLICY, QueuePolicy
 from aioyarn.protocols.queues import EVERYONE, Queue
@@ -71,8 +77,8 @@ class QueueNode:
         self.stopped: bool = settings.state == "STOPPED" or bool(parent and parent.stopped)
         self.preemptible: bool = bool(self._inherited("preemptible"))
         self.by_priority = not leaf and self._inherited("ordering") == "priority-utilization"
-        self.min_user_share = exact(settings.min_user_percent or 0) / 100
-        self.master_share = exact(settings.max_master_percent or 0) / 100
+        self.min_user_share = exact_part(settings.min_user_percent or 0)
+        self.master_share = exact_part(settings.max_master_percent or 0)
         self.user_limit_factor = exact(settings.user_limit_factor) if settings.user_limit_factor else None
         self.policy: QueuePolicy = inherited_policy(settings, parent.policy if parent else DEFAULT_POLICY)
 

@@ -129,7 +129,7 @@ def _validate_use(engine: Engine, partition: Partition, pool: Pool) -> None:
         (each.ask.application.queue, each) for each in allocations if not each.ask.application.in_slots
     }
     assert preemptible == {(queue, each) for queue, each in in_queues if queue.preemptible}
-    assert all(pool.preemptible.values()) and all(share.entry for share in pool.maybe_underserved)
+    assert all(pool.preemptible.values()) and all(share.entry for share in pool.changed)
     assert set(pool.shares) <= set(engine.tree.root.walk())
     assert all(each.on_loan == (each.ask.label != each.node.label) for each in allocations)
     for queue in engine.tree.root.walk():
@@ -181,3 +181,8 @@ def _validate_demand(engine: Engine, pool: Pool) -> None:
             ), queue.name
             if share.entry is not None:
                 assert share.entry == share.sort_key(scale), f"{queue.name} is out of order"
+            if share not in pool.changed:
+                assert share.underserved_entry in (None, share.entry), f"{queue.name} is listed out of order"
+        children = map(pool.share_of, queue.children.values())
+        listed = sorted(child.underserved_entry for child in children if child.underserved_entry)
+        assert share.underserved_children == listed, queue.name

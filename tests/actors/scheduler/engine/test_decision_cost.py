@@ -4,6 +4,7 @@ import sys
 from functools import partial
 
 import pytest
+from msgspec.structs import replace
 
 from aioyarn import Queue, Resource
 from aioyarn.actors.scheduler.engine.admission import normalize
@@ -150,6 +151,40 @@ def preemptible_queues_that_are_owed_nothing(many):
     return queues_from_a_template(many, preemptible=True)
 
 
+def tenants_of(parent, many, nodes=1, taken_by_system=0):
+    """The parent is below its guarantee whenever a container ends, and none of its tenants is."""
+    parent = replace(parent, preemptible=True, template=Queue())
+    engine = build({"tenants": parent, "system": Queue(capacity=0)}, nodes)
+    submit(engine, "system", count=taken_by_system)
+    grant_all(engine)
+    for number in range(many):
+        submit(engine, f"tenants.{number}")
+    return engine
+
+
+def tenants_of_a_preemptible_parent(many):
+    return tenants_of(Queue(), many)
+
+
+def tenants_of_a_preemptible_parent_at_its_maximum(many):
+    return tenants_of(Queue(max_vcores=4), many, nodes=2)
+
+
+def tenants_of_a_preemptible_parent_that_is_owed(many):
+    return tenants_of(Queue(), many, taken_by_system=2)
+
+
+def tenants_that_are_owed_and_a_borrower_with_little_to_take(many):
+    queues = {"tenants": Queue(template=Queue()), "system": Queue(capacity=0)}
+    engine = build(queues | {"borrower": Queue(capacity=0, preemptible=True)}, nodes=many)
+    submit(engine, "borrower", count=1)
+    submit(engine, "system", count=4 * many - 1)
+    grant_all(engine)
+    for number in range(many):
+        submit(engine, f"tenants.{number}")
+    return engine
+
+
 def a_backlog_that_is_owed_and_nobody_to_preempt(many):
     engine = build({"default": Queue(), "owed": Queue(), "idle": Queue(preemptible=True)}, nodes=many)
     submit(engine, count=4 * many)
@@ -190,13 +225,13 @@ def run_pass(engine):
 def lines_to_replace_a_container(engine):
     """Count the lines for a release, a grant, a search that finds nothing, and preemption."""
 
-    def replace():
+    def replace_one():
         engine.release(next(reversed(engine.allocations)))
         assert len(run_pass(engine)) == 1
 
     run_pass(engine)
-    replace()  # Figures that are worked out on first use are not part of the cost.
-    return lines_run_by(replace)
+    replace_one()  # Figures that are worked out on first use are not part of the cost.
+    return lines_run_by(replace_one)
 
 
 @pytest.mark.parametrize(
@@ -219,12 +254,27 @@ def lines_to_replace_a_container(engine):
         small_asks_behind_a_reservation,
         a_borrower_with_a_backlog_and_nobody_owed,
         preemptible_queues_that_are_owed_nothing,
+        tenants_of_a_preemptible_parent,
+        tenants_of_a_preemptible_parent_at_its_maximum,
+        tenants_of_a_preemptible_parent_that_is_owed,
+        tenants_that_are_owed_and_a_borrower_with_little_to_take,
         a_backlog_that_is_owed_and_nobody_to_preempt,
     ],
 )
 def test_a_decision_does_not_scan(many):
     # A scan would add at least a line for each of the 380 more.
     assert 0 < lines_to_replace_a_container(many(400)) <= lines_to_replace_a_container(many(20)) + 50
+
+
+def test_a_tenant_that_is_owed_is_found_behind_any_number_that_would_borrow():
+    def lines(many):
+        engine = build({"tenants": Queue(preemptible=True, template=Queue())}, nodes=many // 4)
+        for number in range(many):  # Each is guaranteed one container, and the first half ask for more.
+            submit(engine, f"tenants.{number}", size=slots(2) if number < many // 2 else ONE, count=1)
+        assert engine.offer()[0].ask.application.queue.name == f"tenants.{many // 2}"
+        return lines_run_by(engine.offer)
+
+    assert 0 < lines(400) <= lines(20) + 50
 
 
 @pytest.mark.parametrize("size", [1, 3])
