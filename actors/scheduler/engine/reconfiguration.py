@@ -62,10 +62,11 @@ def reconfigure(
     if recounts_all:
         engine.reset_totals()
     else:
-        for queue in (*update.removed, *update.recounted):
+        for queue in update.removed:
             engine.drop_shares(queue)
         for partition in engine.partitions.values():
             partition.forget_maxima(update.changed)
+            partition.start_afresh(update.recounted)
         engine.queues_changed(reorders=True)
 
     # 4. Attach the applications again. Those that have started go first, and stay active above any limit.

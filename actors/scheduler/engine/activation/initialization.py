@@ -86,7 +86,8 @@ class Initialization:
         self.due: dict[QueueNode, None] = {}  # The leaves that have changed since the last pass.
 
     def add(self, application: SchedulerApp) -> None:
-        application.queue.slot_jobs_of[application.user] += 1
+        counts = application.queue.slot_jobs_of
+        counts[application.user] = counts.get(application.user, 0) + 1
         if application.waiting:
             self.waiting.setdefault(application.queue, WaitingJobs()).add(application)
             self.due[application.queue] = None

@@ -23,6 +23,7 @@ from aioyarn.actors.scheduler.engine.queues.queue_node import QueueNode
 _ORDER_BITS = 256
 # This is added to the usage of a user of weight 0, who then sorts after all others.
 _LAST = 1 << 4096
+_NO_SCALE = Scale(0, 0)
 
 # A user's sort key: the weighted usage (0 where it does not count), the order of one of the user's buckets,
 # that bucket's index, and the user.
@@ -63,19 +64,24 @@ class LeafQueue:
         self.sizes: dict[Vector, int] = {}
         self._queue = queue
         self._soft_limit = soft_limit
-        self._least_held_first = soft_limit and not queue.min_user_share
-        self.has_limits = not self._least_held_first or queue.user_limit_factor is not None
         self._buckets: dict[Hashable, _AskBucket] = {}
         self._smallest: Vector | None = None
         self._active_weight: Fraction | int = 0
         self._active_used: Vector = 0
-        self._scale = Scale(0, 0)
+        self._scale = _NO_SCALE
         self._unit = self._guarantee = 1
-        self._factor_limit: int | None = None
         # A fair queue also keeps what each application holds, and each application's buckets.
-        self._fair = queue.settings.ordering in ("fair", "fair-by-size")
         self._held_by: dict[SchedulerApp, Vector] = {}
         self._buckets_of: dict[SchedulerApp, dict[_AskBucket, None]] = {}
+        self.read_settings()
+
+    def read_settings(self) -> None:
+        """Take the queue's ordering and user limits. The leaf must be empty."""
+        queue = self._queue
+        self._least_held_first = self._soft_limit and not queue.min_user_share
+        self.has_limits = not self._least_held_first or queue.user_limit_factor is not None
+        self._factor_limit: int | None = None
+        self._fair = queue.settings.ordering in ("fair", "fair-by-size")
 
     def set_scale(self, scale: Scale) -> None:
         """Measure usage against a new total, which may reorder the users."""

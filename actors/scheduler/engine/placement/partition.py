@@ -78,6 +78,14 @@ class Partition:
             for share in filter(None, map(pool.shares.get, queues)):
                 share.maximum = share.next_ask = None
 
+    def start_afresh(self, queues: Iterable[QueueNode]) -> None:
+        """Have the shares of these queues, which must be empty, follow their queues' new settings."""
+        for pool in (self.pool, self.loans):
+            for share in filter(None, map(pool.shares.get, queues)):
+                share.last_turn = pool.turn
+                if share.leaf is not None:
+                    share.leaf.read_settings()
+
     def forget_last_grant(self) -> None:
         """Forget the last grant after relabelling, so that its node cannot be reserved from here."""
         self._last_grant = None

@@ -127,7 +127,7 @@ class ChildCapacities:
         return not self.amounts and not self.parts
 
     def count(self, capacities: QueueCapacities, times: int) -> None:
-        """Add (`times` 1) or subtract (-1) one child."""
+        """Add so many children with these capacities, or subtract them if `times` is negative."""
         if capacities.part:
             self.parts += capacities.part * times
         if capacities.weight:

@@ -1,6 +1,7 @@
 """Checks the settings of queues and of the scheduler. Each error names its queue and carries its key."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 
 from aioyarn.actors.scheduler.engine.queues.capacities import QueueCapacities
 from aioyarn.actors.scheduler.engine.queues.queue_node import NO_LABEL, QueueNode
+from aioyarn.protocols import codec
 from aioyarn.protocols.errors import ConfigError, InvalidRequest
 from aioyarn.protocols.queues import EVERYONE, MAX_DEPTH, Queue, Scheduling
 from aioyarn.protocols.resources import MAX_AMOUNT, Resource, parse_memory
@@ -61,6 +63,29 @@ class SettingsPath(NamedTuple):
 
 ROOT_PATH = SettingsPath("Queue root", ("queues", "root"))
 SCHEDULING_PATH = SettingsPath("scheduling", ("scheduling",))
+
+
+class SettingsChecker:
+    """Does `own_settings` for the queues of one tree, and only once for leaves that are written alike."""
+
+    def __init__(self, lenient: bool) -> None:
+        self._lenient = lenient
+        self._checked: dict[bytes, Queue] = {}
+
+    def own_settings(self, value: object, where: SettingsPath) -> Queue:
+        if (key := _leaf_key(value)) is None:
+            return own_settings(value, where, self._lenient)
+        if key not in self._checked:
+            self._checked[key] = own_settings(value, where, self._lenient)
+        return self._checked[key]
+
+
+def _leaf_key(value: object) -> bytes | None:
+    """Return a plain leaf's encoding, or None for anything else. Unlike `==`, it tells 1 from True."""
+    if isinstance(value, Queue) and (value.children, value.labels, value.template) == ({}, {}, None):
+        with suppress(TypeError, ValueError, OverflowError, RecursionError):
+            return codec.encode_value(value)
+    return None
 
 
 def own_settings(value: object, where: SettingsPath, lenient: bool, depth: int = 0) -> Queue:

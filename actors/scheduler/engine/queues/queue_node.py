@@ -65,7 +65,7 @@ class QueueNode:
 
         self.applications = self.active = self.waiting = self.occupants = 0
         self.applications_of: dict[str, int] = {}
-        self.slot_jobs_of: Counter[str] = Counter()
+        self.slot_jobs_of: dict[str, int] = {}
         self.active_of: dict[str, int] = {}
         self._pending_totals: dict[str, tuple[PendingTotal, ...]] = {}
         self._capacities: dict[str, QueueCapacities] = {}
@@ -173,8 +173,9 @@ class QueueNode:
         """Return the sums of the children's guarantees under a label."""
         if label not in self._child_capacities:
             totals = self._child_capacities[label] = ChildCapacities()
-            for child in self.children.values():
-                totals.count(child.capacities(label), 1)
+            alike = Counter(child.capacities(label) for child in self.children.values())
+            for capacities, times in alike.items():
+                totals.count(capacities, times)
         return self._child_capacities[label]
 
     @property

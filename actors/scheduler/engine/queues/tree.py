@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from aioyarn.actors.scheduler.engine.queues.checks import (
     ROOT_PATH,
+    SettingsChecker,
     SettingsPath,
     check_position,
     check_sums,
-    own_settings,
 )
 from aioyarn.actors.scheduler.engine.queues.names import DOT, NAME_RULE, QUEUE_NAME, escaped, fitted
 from aioyarn.actors.scheduler.engine.queues.queue_node import NO_LABEL, QueueNode
@@ -42,7 +42,7 @@ class QueueTree:
         self.kept_from_templates: Set[str] = frozenset()
         self.preempts = self.names_groups = False
         self._order_needs_guarantees = False
-        self._lenient = lenient
+        self._checker = SettingsChecker(lenient)
         self._numbers = count()
         self._by_path: dict[str, QueueNode] = {}
         self._by_short_name: dict[str, dict[QueueNode, None]] = {}
@@ -60,7 +60,7 @@ class QueueTree:
         self, name: str, value: Queue | float, parent: QueueNode | None, where: SettingsPath
     ) -> QueueNode:
         """Check and add a configured queue with its subtree."""
-        settings = own_settings(value, where, self._lenient)
+        settings = self._checker.own_settings(value, where)
         children = value.children if isinstance(value, Queue) else {}
         queue = QueueNode(name, settings, parent, next(self._numbers), not children and not settings.template)
         check_position(queue, where)
@@ -111,6 +111,10 @@ class QueueTree:
         self._by_short_name.setdefault(queue.short_name, {})[queue] = None
 
     # Looking up.
+
+    def __len__(self) -> int:
+        """Return how many queues there are below the root."""
+        return len(self._by_path)
 
     def find(self, name: str) -> list[QueueNode]:
         """Return the queue with this path, with or without `root.`, or else up to 10 with this short name."""

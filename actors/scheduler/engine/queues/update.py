@@ -5,10 +5,10 @@ that have not changed cost only a comparison.
 """
 
 from functools import reduce
+from operator import attrgetter
 from typing import NamedTuple
 
-from msgspec import Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from aioyarn.actors.scheduler.engine.queues.checks import ROOT_PATH, SettingsPath
 from aioyarn.actors.scheduler.engine.queues.queue_node import QueueNode
@@ -30,6 +30,7 @@ _QUEUE_KEYS_WITHOUT_RECOUNT = {
     *("default_priority", "max_priority", "default_lifetime", "max_lifetime"),
     *("sandbox", "default_memory", "default_timeout", "max_disk", "max_processes", "max_kill_grace"),
 }
+_recounted_keys = attrgetter(*sorted(set(Queue.__struct_fields__) - _QUEUE_KEYS_WITHOUT_RECOUNT))
 
 
 class _QueueSnapshot(NamedTuple):
@@ -64,8 +65,9 @@ class TreeUpdate:
         """Plan the changes to a queue that stays and to its subtree. `configured` is its new counterpart."""
         if queue.parent in self.changed or new != (queue.settings, queue.dynamic, queue.draining):
             self.changed[queue] = new
-            keys = _changed_keys(queue.settings, new.settings)
-            if queue.parent in self.recounted or keys - _QUEUE_KEYS_WITHOUT_RECOUNT:
+            if queue.parent in self.recounted or _recounted_keys(queue.settings) != _recounted_keys(
+                new.settings
+            ):
                 self.recounted.add(queue)
         if queue.is_leaf:
             return
@@ -123,8 +125,5 @@ class TreeUpdate:
 
 def needs_recount(old: Scheduling, new: Scheduling) -> bool:
     """Whether this change to the scheduling settings makes the engine recount every application."""
-    return bool(_changed_keys(old, new) - _SCHEDULING_KEYS_WITHOUT_RECOUNT)
-
-
-def _changed_keys(old: Struct, new: Struct) -> set[str]:
-    return {key for key, value in asdict(old).items() if value != getattr(new, key)}
+    keys = set(Scheduling.__struct_fields__) - _SCHEDULING_KEYS_WITHOUT_RECOUNT
+    return any(getattr(old, key) != getattr(new, key) for key in keys)

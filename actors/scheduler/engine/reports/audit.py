@@ -66,7 +66,7 @@ def _validate_initialization(engine: Engine) -> None:
     assert all(each.initialized or not each.active for each in jobs)
     assert set(recorded.due) <= set(recorded.waiting) == {each.queue for each in jobs if each.waiting}
     for queue in engine.tree.root.walk():
-        assert dict(queue.slot_jobs_of) == Counter(each.user for each in jobs if each.queue is queue)
+        assert queue.slot_jobs_of == Counter(each.user for each in jobs if each.queue is queue)
     for queue, waiting in recorded.waiting.items():
         places = sorted((each.order, each) for each in jobs if each.queue is queue and each.waiting)
         by_user = {job.user: [each for each in places if each[1].user == job.user] for _, job in places}

@@ -36,8 +36,8 @@ def queue_reports(engine: Engine, label: str = NO_LABEL) -> list[QueueReport]:
     reports, known = [], dict[object, _Bounds]()
     for queue in engine.tree.root.walk():
         if queue.parent is not None:
-            # Exact fractions are slow, and thousands of queues from one template all have the same bounds.
-            key = (queue.parent, queue.crowded_out) if queue.dynamic else queue
+            # Exact fractions are slow, and thousands of tenants' queues all have the same bounds.
+            key = queue.parent, queue.capacities(label)
             if key not in known:
                 known[key] = _bounds(engine, pool, queue)
             reports.append(queue_report(engine, pool, queue, known[key]))
