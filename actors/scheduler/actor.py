@@ -13,6 +13,7 @@ from aioyarn.actors.scheduler.engine.queues.queue_node import NO_LABEL
 from aioyarn.actors.scheduler.engine.reports.summaries import headroom
 from aioyarn.actors.scheduler.granting import GrantLoop
 from aioyarn.actors.scheduler.groups import GroupCache
+from aioyarn.actors.scheduler.long_steps import LongStepDone, LongSteps
 from aioyarn.actors.scheduler.queue_memory import QueueMemory
 from aioyarn.actors.scheduler.usage import UsageRecorder
 from aioyarn.protocols.errors import Rejected, YarnError
@@ -38,8 +39,15 @@ class Scheduler(Actor):
         self._grants = GrantLoop(self, send, engine)
         self._admitter = Admitter(engine, self._grants)
         self._memory = QueueMemory(engine)
+        self._long_steps = LongSteps(self)
         self._requests = ClientRequests(
-            self, self._send_and_recount, configuration, self._grants, self._groups, self._usage
+            self,
+            self._send_and_recount,
+            configuration,
+            self._grants,
+            self._groups,
+            self._usage,
+            self._long_steps,
         )
         if configuration.discarded_saved:
             # Overwrite the saved row. Otherwise the discarded changes would return if the cluster were ever
@@ -47,10 +55,18 @@ class Scheduler(Actor):
             send(messages.QueuesChanged(configuration.to_row()))
 
     def _handle(self, message: object, call: Answerable | None) -> None:
+        if self._long_steps.waiting is not None and type(message) is not LongStepDone:
+            self._long_steps.waiting.append(message)  # No message to the scheduler comes with a call.
+            return
         now = self.system.clock.now()
         self._usage.before_message(now)
         self._engine.now = now
         super()._handle(message, call)
+
+    @handles(LongStepDone)
+    def _resume(self, message: LongStepDone) -> None:
+        self._mailbox.extendleft((each, None) for each in reversed(self._long_steps.end()))
+        message.finish()
 
     def _send_and_recount(self, message: FromScheduler) -> None:
         """Send what a client's request has led to. If that changed which maxima bind, apply them."""

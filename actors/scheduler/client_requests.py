@@ -13,9 +13,9 @@ from aioyarn.actors.scheduler.elastic_pool import explain_with_pool, survey
 from aioyarn.actors.scheduler.engine.reports import details
 from aioyarn.actors.scheduler.engine.reports.explain import explain_activation_limit
 from aioyarn.actors.scheduler.engine.reports.room import is_room_wanted
-from aioyarn.actors.scheduler.engine.reports.summaries import queue_reports
 from aioyarn.actors.scheduler.granting import GrantLoop
 from aioyarn.actors.scheduler.groups import GroupCache
+from aioyarn.actors.scheduler.long_steps import LongSteps
 from aioyarn.actors.scheduler.usage import UsageRecorder
 from aioyarn.protocols.errors import InvalidRequest, InvalidState, ProtocolError, YarnError
 from aioyarn.protocols.ids import NodeId
@@ -32,13 +32,15 @@ T = TypeVar("T")
 _Step = Callable[[], FromScheduler | None]
 
 # The answers to these must not be out of date, so all that can be granted is granted first.
-_NEEDING_ALL_GRANTS = (
-    client.ListQueues,
-    client.GetSchedulingInfo,
-    client.ExplainApplication,
-    SurveyPool,
-    monitor.IsRoomWanted,
-)
+_NEEDING_ALL_GRANTS = (client.GetSchedulingInfo, client.ExplainApplication, SurveyPool, monitor.IsRoomWanted)
+
+# Up to these sizes, a request about all the queues takes a few milliseconds, and needs no thread.
+MAX_QUEUES_ON_THE_LOOP = 200
+MAX_APPLICATIONS_ON_THE_LOOP = 200
+MAX_BYTES_ON_THE_LOOP = 2048
+MAX_BYTES_DECODED_ON_THE_LOOP = 16 * 1024
+# So many grants are made ahead of the answer to such a request. Any more follow it, in ordinary passes.
+_PASSES_BEFORE_AN_ANSWER = 32
 
 
 class ClientRequests:
@@ -52,6 +54,7 @@ class ClientRequests:
         grants: GrantLoop,
         groups: GroupCache,
         usage: UsageRecorder,
+        long_steps: LongSteps,
     ) -> None:
         self._actor = actor
         self._send = send
@@ -60,6 +63,7 @@ class ClientRequests:
         self._grants = grants
         self._groups = groups
         self._usage = usage
+        self._long_steps = long_steps
         self._open_ids: set[int] = set()
         self._last_survey: SurveyPool | None = None
 
@@ -92,6 +96,10 @@ class ClientRequests:
     def _reply_to(self, message: messages.RelayedRequest) -> FromScheduler | None:
         engine, request_id = self._engine, message.request_id
         match message:
+            case messages.ForwardRequest() if len(message.body) > MAX_BYTES_DECODED_ON_THE_LOOP:
+                # To decode needs no engine, but this way the requests behind it cannot overtake it.
+                reply_to = partial(self._reply_to_forwarded, message)
+                return self._with_engine(request_id, message.unwrap, reply_to, is_long=True)
             case messages.ForwardRequest():
                 return self._reply_to_forwarded(message, message.unwrap())
             case messages.Diagnose(report=report):
@@ -116,19 +124,21 @@ class ClientRequests:
         """Handle the requests that change something or need a thread, and pass the rest to `_answer`."""
         engine, configuration, request_id = self._engine, self._configuration, message.request_id
         match request:
+            case client.ListQueues():
+                self._grants.settle(_PASSES_BEFORE_AN_ANSWER)
+                report = partial(queries.list_queues, engine, request)
+                is_long = len(engine.tree) > MAX_QUEUES_ON_THE_LOOP
+                return self._with_engine(request_id, report, partial(RequestAnswered, request_id), is_long)
             case client.UpdateQueues():
-                configuration.update(request)
-                return self._changed(request_id)
+                return self._change(message, partial(configuration.update, request))
             case admin.SetQueue() | admin.RemoveQueue():
-                configuration.change_queue(request)
-                return self._changed(request_id)
+                return self._change(message, partial(configuration.change_queue, request))
             case admin.AddLabels():
-                labels.add_labels(configuration, request)
-                return self._changed(request_id)
+                return self._change(message, partial(labels.add_labels, configuration, request))
             case admin.RemoveLabels():
-                return self._changed(request_id, node_labels=labels.remove_labels(configuration, request))
+                return self._change(message, partial(labels.remove_labels, configuration, request))
             case admin.RelabelNodes():
-                return self._changed(request_id, node_labels=labels.relabel_nodes(engine, request))
+                return self._change(message, partial(labels.relabel_nodes, engine, request))
             case admin.GetConfiguration():
                 return self._in_thread(
                     request_id, configuration.packer(), partial(RequestAnswered, request_id)
@@ -137,7 +147,7 @@ class ClientRequests:
                 return RequestAnswered(request_id, False)
             case admin.SwapConfiguration():
                 prepare = partial(configuration.prepare_swap, request.data)
-                return self._in_thread(request_id, prepare, partial(self._swap, request_id, request))
+                return self._in_thread(request_id, prepare, partial(self._swap, message, request))
             case monitor.DescribeAccess():
                 user = message.caller or request.user
                 if (person := self._groups.person(user)) is None:
@@ -150,8 +160,6 @@ class ClientRequests:
         if isinstance(request, _NEEDING_ALL_GRANTS):
             self._grants.settle()
         match request:
-            case client.ListQueues():
-                return queue_reports(engine, request.label)
             case client.GetSchedulingInfo():
                 return queries.describe_slots(engine, request.queue, self._configuration.has_slots)
             case client.ExplainApplication():
@@ -182,22 +190,57 @@ class ClientRequests:
         raise ProtocolError(f"The scheduler does not handle {type(request).__name__}")
 
     def _swap(
-        self, request_id: int, request: admin.SwapConfiguration, change: PreparedChange
-    ) -> RequestAnswered:
+        self, message: messages.ForwardRequest, request: admin.SwapConfiguration, change: PreparedChange
+    ) -> FromScheduler | None:
         if request.version != self._configuration.version:  # Another change came while this one was checked.
-            return RequestAnswered(request_id, False)
-        self._configuration.edit(change, dry_run=request.dry_run)
-        return RequestAnswered(request_id, True) if request.dry_run else self._changed(request_id, True)
+            return RequestAnswered(message.request_id, False)
+        edit = partial(self._configuration.edit, change, dry_run=request.dry_run)
+        if not request.dry_run:
+            return self._change(message, edit, answer=True)
+        reply = RequestAnswered(message.request_id, True)
+        return self._with_engine(message.request_id, edit, lambda _: reply, self._is_long_change(message))
 
-    def _changed(
-        self, request_id: int, answer: object = None, node_labels: dict[NodeId, str] | None = None
-    ) -> RequestAnswered:
-        """Finish any change to queues or labels: report it, grant what it allows, and return the reply."""
-        self._send(messages.QueuesChanged(self._configuration.to_row(), node_labels or {}))
-        self._grants.settle()
-        return RequestAnswered(request_id, answer, is_change=True)
+    def _change(
+        self,
+        message: messages.ForwardRequest,
+        apply: Callable[[], dict[NodeId, str] | None],
+        answer: object = None,
+    ) -> FromScheduler | None:
+        """Make a change, report it, and grant what it allows. `apply` may return nodes' new labels."""
 
-    # The two ways in which a request waits. Both return None, for a step to return in its turn.
+        def work() -> messages.QueuesChanged:
+            node_labels = apply()
+            self._engine.catch_up()
+            return messages.QueuesChanged(self._configuration.to_row(), node_labels or {})
+
+        def finish(changed: messages.QueuesChanged) -> RequestAnswered:
+            self._send(changed)
+            self._grants.settle(_PASSES_BEFORE_AN_ANSWER)
+            return RequestAnswered(message.request_id, answer, is_change=True)
+
+        return self._with_engine(message.request_id, work, finish, self._is_long_change(message))
+
+    def _is_long_change(self, message: messages.ForwardRequest) -> bool:
+        return (
+            len(self._engine.tree) > MAX_QUEUES_ON_THE_LOOP
+            or len(self._engine.applications) > MAX_APPLICATIONS_ON_THE_LOOP
+            or len(message.body) > MAX_BYTES_ON_THE_LOOP
+        )
+
+    # The ways in which a request waits. Each then returns None, for a step to return in its turn.
+
+    def _with_engine(
+        self, request_id: int, work: Callable[[], T], then: Callable[[T], FromScheduler | None], is_long: bool
+    ) -> FromScheduler | None:
+        """Run `work`, which may use the engine: in a thread if it `is_long`. `then` makes the reply."""
+        if not is_long:
+            return then(work())
+        self._long_steps.start(
+            work,
+            lambda result: self._run_step(request_id, partial(then, result)),
+            lambda error: self._run_step(request_id, partial(_failure, request_id, error)),
+        )
+        return None
 
     def _retry_with_groups(self, user: str, message: messages.RelayedRequest) -> FromScheduler | None:
         retry = partial(self._run_step, message.request_id, partial(self._reply_to, message))
@@ -205,7 +248,7 @@ class ClientRequests:
         return None
 
     def _in_thread(
-        self, request_id: int, work: Callable[[], T], then: Callable[[T], FromScheduler]
+        self, request_id: int, work: Callable[[], T], then: Callable[[T], FromScheduler | None]
     ) -> FromScheduler | None:
         """Run `work` in a thread. `then` makes the reply from its result, back in the actor's mailbox."""
 

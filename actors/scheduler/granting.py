@@ -60,10 +60,17 @@ class GrantLoop:
         if not self._pass_due:
             self._preempt()
 
-    def settle(self) -> None:
-        """Grant and preempt all that is due at once, ahead of an answer that must not be out of date."""
+    def settle(self, most_passes: int | None = None) -> None:
+        """Grant and preempt all that is due at once, ahead of an answer that must not be out of date.
+
+        With `most_passes`, whatever is left after so many is granted later, in ordinary passes.
+        """
+        passes = 0
         while granted := self.batch():
             self.announce(granted)
+            if (passes := passes + 1) == most_passes:
+                self.schedule_pass()
+                return
         self._preempt()
 
     def batch(self, passes: int = 1) -> list[Allocation]:

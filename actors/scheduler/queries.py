@@ -8,8 +8,22 @@ from aioyarn.actors.scheduler.engine.queues.queue_node import QueueNode
 from aioyarn.actors.scheduler.engine.reports import details
 from aioyarn.actors.scheduler.engine.reports.audit import validate
 from aioyarn.actors.scheduler.engine.reports.slot_info import scheduling_info
+from aioyarn.actors.scheduler.engine.reports.summaries import queue_reports
+from aioyarn.protocols import codec
 from aioyarn.protocols.details import Demand, QueueAccess, QueueDetails
 from aioyarn.protocols.errors import InvalidState, NotFound
+from aioyarn.protocols.messages.client import ListQueues
+from aioyarn.protocols.records import QueueReport
+
+REPORTS_PER_PAGE = 500
+
+
+def list_queues(engine: Engine, request: ListQueues) -> list[QueueReport] | list[bytes]:
+    reports = queue_reports(engine, request.label)
+    if not request.in_pages:
+        return reports
+    starts = range(0, len(reports), REPORTS_PER_PAGE)
+    return [codec.encode_value(reports[start : start + REPORTS_PER_PAGE]) for start in starts]
 
 
 def list_queue_paths(engine: Engine, name: str | None) -> list[str]:

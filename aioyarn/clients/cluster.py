@@ -39,6 +39,7 @@ from aioyarn.clients.sweep import Sweep
 from aioyarn.clients.sweep_feeder import Commands
 from aioyarn.clients.transitions import Transitions
 from aioyarn.clients.usage import Moment, read_totals, usage_request
+from aioyarn.protocols import codec
 from aioyarn.protocols.errors import ConfigError, InvalidRequest
 from aioyarn.protocols.ids import ApplicationId
 from aioyarn.protocols.jobs import JobSpec, JobStatus, RestartPolicy, SweepSpec
@@ -480,7 +481,14 @@ class ClusterClient(Session):
         Raises:
             NotFound: There is no such label.
         """
-        return await self._ask(client.ListQueues(label))
+        reports: list[QueueReport] = []
+        for item in await self._ask(client.ListQueues(label, in_pages=True)):
+            if isinstance(item, bytes):
+                reports += codec.decode_value(item, list[QueueReport])
+                await asyncio.sleep(0)  # Other tasks get a turn between pages.
+            else:
+                reports.append(item)
+        return reports
 
     async def scheduling_info(self, queue: str = "default") -> str:
         """On a cluster with slots, return a queue's settings and use, in the words of Hadoop's JobTracker.

@@ -319,10 +319,15 @@ class DrainNode(ClientRequest[None], frozen=True):
 
 
 @wire_tag("ListQueues")
-class ListQueues(ClientRequest[list[QueueReport]], frozen=True):
-    """Report every queue's share of the nodes that have this label."""
+class ListQueues(ClientRequest[list[QueueReport | bytes]], frozen=True):
+    """Report every queue's share of the nodes that have this label.
+
+    With `in_pages`, each item of the answer is an encoded list of reports, so that no step on the way has to
+    decode thousands at once. An older release ignores that, and answers with the reports themselves.
+    """
 
     label: Label = ""
+    in_pages: bool = False
 
 
 @wire_tag("GetSchedulingInfo")

@@ -11,6 +11,7 @@ from aioyarn.actors.scheduler.engine.model.vectors import Kinds, Vector, memory_
 from aioyarn.actors.scheduler.engine.placement.locality import LocalityDelays
 from aioyarn.actors.scheduler.engine.placement.partition import Partition
 from aioyarn.actors.scheduler.engine.placement.pool import Pool
+from aioyarn.actors.scheduler.engine.placement.underserved_queues import list_changed
 from aioyarn.actors.scheduler.engine.preemption.policy import Preemption, PreemptionDecision
 from aioyarn.actors.scheduler.engine.queues.configuration import MAX_LABELS, check_configuration
 from aioyarn.actors.scheduler.engine.queues.queue_node import NO_LABEL, QueueNode
@@ -83,6 +84,14 @@ class Engine:
         for partition in self.partitions.values():
             partition.invalidate(reorders)
         self.activation.recheck_master_limits()
+
+    def catch_up(self) -> None:
+        """Reorder the queues now, if a change has left that for the next decision to do."""
+        for partition in self.partitions.values():
+            for pool in (partition.pool, partition.loans):
+                _ = pool.scale
+            if self.tree.preempts:
+                list_changed(partition.pool)
 
     def partition(self, label: str) -> Partition:
         """Return a label's partition, created on first use. Raises `Rejected` if there are too many."""

@@ -18,13 +18,13 @@ def is_underserved(share: QueueShare) -> bool:
 
 def is_any_underserved(pool: ShareTree) -> bool:
     """Whether any queue of the pool is underserved."""
-    _list_changed(pool)
+    list_changed(pool)
     return _has_underserved_descendant(pool.root)
 
 
 def underserved_children(parent: QueueShare) -> Iterable[Entry]:
     """Return those of `uncapped_children` that are underserved, or have an underserved descendant."""
-    _list_changed(parent.pool)
+    list_changed(parent.pool)
     return _before_capped_leaves(_still_underserved(parent))
 
 
@@ -36,7 +36,7 @@ def uncapped_children(parent: QueueShare) -> Iterable[Entry]:
     return _before_capped_leaves(parent.pending_children)
 
 
-def _list_changed(pool: ShareTree) -> None:
+def list_changed(pool: ShareTree) -> None:
     """Bring the lists up to date with the queues that have changed."""
     while pool.changed:
         share, _ = pool.changed.popitem()
