@@ -244,7 +244,12 @@ class Ask(Struct, eq=False):
         return self.accepts(node)
 
     def spread_over(self, rooms: Iterable[tuple[SchedulerNode, Vector]]) -> list[SchedulerNode] | None:
-        """Return a node for each copy, filling the nodes in the order given, or None if not all fit.
+        """Return a node for each copy, as `fill` chooses them, or None if not all fit."""
+        nodes = self.fill(rooms)
+        return nodes if len(nodes) == self.copies else None
+
+    def fill(self, rooms: Iterable[tuple[SchedulerNode, Vector]]) -> list[SchedulerNode]:
+        """Return a node for each copy that fits, filling the nodes in the order given.
 
         `rooms` has each node with the room to count on there. If a node is repeated, only its first entry
         counts.
@@ -256,8 +261,8 @@ class Ask(Struct, eq=False):
                 seen.add(node)
                 nodes += [node] * copies_in(room, self.size, self.copies - len(nodes))
                 if len(nodes) == self.copies:
-                    return nodes
-        return None
+                    break
+        return nodes
 
     def count_grant(self, node: SchedulerNode) -> None:
         """Subtract one grant from what the ask wants: in all, and on the node's host and rack."""
@@ -290,12 +295,14 @@ class Reservation(Struct, eq=False):
         nodes: One for each copy of the ask.
         rank: On every node, the lower is served first: urgent reservations, and then the older.
         group: Equal for reservations that could all use the same room on another node.
+        retry_at: It cannot fit until its partition's nodes have changed so many times in all.
     """
 
     ask: Ask
     nodes: list[SchedulerNode]
     rank: tuple[bool, int]
     group: Hashable = None
+    retry_at: int = 0
 
     @property
     def urgent(self) -> bool:

@@ -103,7 +103,8 @@ class Partition:
             if self.reservations.all and (match := self.reservations.take_ready(only)):
                 return match
             # 2. Find the first ask in scheduling order that fits somewhere.
-            search = self._search(only) if self.pool.root.pending_children else None
+            may_fit = self.pool.root.pending_children and fits(self.pool.smallest_grant, self.index.room)
+            search = self._search(only) if may_fit else None
             if search is None or (match := self.pool.first(search)) is None:
                 # Nothing fits. The last grant may have taken what a larger ask waits for: protect that one.
                 last, self._last_grant = self._last_grant, None
@@ -149,7 +150,9 @@ class Partition:
         )
 
     def _anywhere(self, ask: Ask) -> list[SchedulerNode] | None:
-        return self.index.choose_nodes(ask)
+        if (nodes := self.index.choose_nodes(ask)) is None and ask.copies > 1:
+            self.pool.raise_smallest_grant()  # Then the next cycle need not pass every waiting group.
+        return nodes
 
     def _underserved_instead(self, borrower: Ask, search: Search) -> Match | None:
         """Find an ask that fits now, and for which a grant to `borrower` would be preempted.

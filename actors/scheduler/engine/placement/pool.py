@@ -1,6 +1,7 @@
 """A pool: the asks that wait for one set of nodes, what each queue uses there, and whose ask is next."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import reduce
 
 from msgspec import Struct
 
@@ -66,6 +67,9 @@ class Pool(ShareTree):
         self._takes_turns = settings.rules != "hadoop"
         # How many queued asks there are of each size and number of copies.
         self._ask_shapes: dict[tuple[Vector, int], int] = {}
+        # A lower bound on one grant of any queued ask. Unlike a share's `smallest`, it counts all the copies.
+        self.smallest_grant: Vector = UNLIMITED
+        self._is_smallest_grant_stale = False
 
     # Accounting.
 
@@ -78,6 +82,7 @@ class Pool(ShareTree):
         own.leaf.add(ask)
         shape = ask.size, ask.copies
         self._ask_shapes[shape] = self._ask_shapes.get(shape, 0) + 1
+        self.smallest_grant = componentwise_min(self.smallest_grant, ask.total)
         for share in own.path:
             share.smallest = componentwise_min(share.smallest, ask.size) if was_pending else ask.size
             if share.parent is not None:
@@ -94,6 +99,8 @@ class Pool(ShareTree):
         own.leaf.remove(ask)
         if others := self._ask_shapes.pop(shape := (ask.size, ask.copies)) - 1:
             self._ask_shapes[shape] = others
+        else:
+            self._is_smallest_grant_stale = True
         if not own.leaf.user_order:
             for share in own.path:
                 if share.pending_children:
@@ -141,6 +148,13 @@ class Pool(ShareTree):
     def has_asks_unlike(self, ask: Ask) -> bool:
         """Whether any queued ask differs from this one in its size or number of copies."""
         return len(self._ask_shapes) > ((ask.size, ask.copies) in self._ask_shapes)
+
+    def raise_smallest_grant(self) -> None:
+        """Make `smallest_grant` exact again, if asks have gone."""
+        if self._is_smallest_grant_stale:
+            totals = (size * copies for size, copies in self._ask_shapes)
+            self.smallest_grant = reduce(componentwise_min, totals, UNLIMITED)
+            self._is_smallest_grant_stale = False
 
     def has_ask_within(self, on_one_node: Vector, in_all: Vector) -> bool:
         """Whether any queued ask needs at most so much for one container, and so much for one grant."""

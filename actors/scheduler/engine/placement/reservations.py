@@ -9,9 +9,10 @@ cannot deadlock.
 from collections import Counter
 from collections.abc import Hashable
 from itertools import chain, count
+from math import ceil
 
 from aioyarn.actors.scheduler.engine.model.objects import Ask, Reservation, SchedulerNode
-from aioyarn.actors.scheduler.engine.model.vectors import fits, remaining
+from aioyarn.actors.scheduler.engine.model.vectors import copies_in, fits, remaining
 from aioyarn.actors.scheduler.engine.placement.pool import Match, Pool
 
 
@@ -28,6 +29,7 @@ class Reservations:
         # The nodes that have changed, and whether anything has, since `take_ready` last found nothing.
         self._changed_nodes: dict[SchedulerNode, None] = {}
         self._is_stale = False
+        self._changes = 0  # How often `mark_changed` has been called.
 
     def make(self, ask: Ask, nodes: list[SchedulerNode], urgent: bool = False) -> Reservation:
         """Reserve one grant on `nodes`. An `urgent` reservation goes ahead of all ordinary ones."""
@@ -61,6 +63,7 @@ class Reservations:
         if reservation.group != self._group_of(reservation):
             self._leave_group(reservation)
             self._join_group(reservation)
+        reservation.retry_at = 0
         self._is_stale = True
 
     def try_all_again(self) -> None:
@@ -105,6 +108,7 @@ class Reservations:
         """Have a node's reservations tried again, because room there may have come free."""
         if self.all:
             self._changed_nodes[node] = None
+            self._changes += 1
             self._is_stale = True
         else:
             self._changed_nodes.clear()
@@ -161,10 +165,19 @@ class Reservations:
     def _place(self, reservation: Reservation) -> list[SchedulerNode] | None:
         """Return nodes where the reserved ask fits now, its own first, or None."""
         ask, index = reservation.ask, self._pool.index
-        own = ((node, node.room_for(reservation)) for node in dict.fromkeys(reservation.nodes))
+        if self._changes < reservation.retry_at:
+            return None
         if ask.copies > 1 and not fits(ask.total, index.room + index.reserved):
             return None
-        return ask.spread_over(chain(own, ((node, node.room) for node in index.nodes_for(ask))))
+        own = ((node, node.room_for(reservation)) for node in dict.fromkeys(reservation.nodes))
+        nodes = ask.fill(chain(own, ((node, node.room) for node in index.nodes_for(ask))))
+        if len(nodes) == ask.copies:
+            return nodes
+        if ask.copies > 1:
+            # To try a wide group takes a pass over its nodes, so it must not be tried as each one changes.
+            most_on_a_node = max(copies_in(capacity, ask.size, ask.copies) for capacity in index.sizes)
+            reservation.retry_at = self._changes + ceil((ask.copies - len(nodes)) / (most_on_a_node or 1))
+        return None
 
 
 def _rank(reservation: Reservation) -> tuple[bool, int]:

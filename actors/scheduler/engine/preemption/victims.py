@@ -8,7 +8,7 @@ threshold, so what one queue has taken the other cannot take back.
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from functools import cached_property, reduce
-from itertools import chain, pairwise
+from itertools import chain, islice
 
 from msgspec import Struct
 
@@ -33,13 +33,9 @@ from aioyarn.actors.scheduler.engine.model.vectors import (
 )
 from aioyarn.actors.scheduler.engine.placement.partition import Partition
 from aioyarn.actors.scheduler.engine.placement.shares import Entry, QueueShare
-from aioyarn.actors.scheduler.engine.placement.underserved_queues import (
-    is_any_underserved,
-    is_underserved,
-    uncapped_children,
-    underserved_children,
-)
+from aioyarn.actors.scheduler.engine.placement.underserved_queues import is_any_underserved, uncapped_children
 from aioyarn.actors.scheduler.engine.preemption.borrowers import Borrowers
+from aioyarn.actors.scheduler.engine.preemption.search_guide import SearchGuide
 from aioyarn.actors.scheduler.engine.queues.capacities import exact
 from aioyarn.protocols.queues import Scheduling
 
@@ -102,11 +98,11 @@ class VictimSelector:
         self._newly_warned = 0
         self._thresholds: dict[Vector, Vector] = {}  # For each guarantee, that with the margin.
         self._hopeless: set[Hashable] = set()
+        # By the queues that entitle an ask, and its size: how many containers a failed plan had room for.
+        # Until the next plan, a wider group needs no search of its own.
+        self._most_copies: dict[tuple[tuple[QueueShare, ...], Vector], int] = {}
         self._progress: defaultdict[Hashable, _SearchProgress] = defaultdict(_SearchProgress)
         self._compared = 0
-        self._reached: dict[
-            QueueShare, Entry
-        ] = {}  # For each parent, the child that a search went straight to.
         self._on_node: dict[SchedulerNode, list[Allocation]] = {}
         self._taken: set[Allocation] = set()
         # For each queue and node: what the plans so far free there, and what they will use there.
@@ -128,34 +124,12 @@ class VictimSelector:
         return bool(self._with_spare or next(self._borrowed_containers(), None) or self._borrowed_room)
 
     def children_to_search(self, parent: QueueShare) -> Iterable[Entry]:
-        """Return, in order, the pending children in which some ask could be given room.
+        """Return, in order, the pending children in which some ask could be given room."""
+        return uncapped_children(parent) if self._loans else self._guide.children(parent)
 
-        An ask needs an underserved queue on its path, and either victims beside that queue or room that needs
-        no more victims. Thousands of children may wait, so this is decided for all of them together.
-        """
-        if self._loans:
-            return uncapped_children(parent)
-        underserved = [(share, above) for share, above in pairwise(parent.path) if is_underserved(share)]
-        if any(self._borrowers.are_inside(above, apart_from=share) for share, above in underserved) or (
-            underserved and self._may_have_room_without_victims(parent)
-        ):
-            return self._children_not_passed(parent)
-        if self._borrowers.are_at_or_below(parent) or self._may_have_room_without_victims(parent):
-            return self._pass_to_underserved_children(parent)
-        return ()
-
-    def _pass_to_underserved_children(self, parent: QueueShare) -> Iterator[Entry]:
-        for entry in underserved_children(parent):
-            self._reached[parent] = entry
-            yield entry
-
-    def _children_not_passed(self, parent: QueueShare) -> Iterable[Entry]:
-        """A round does not go back to a queue that it has passed, even if a later plan leaves room over."""
-        if (reached := self._reached.get(parent)) is None:
-            return uncapped_children(parent)
-        return (
-            entry for entry in uncapped_children(parent) if entry >= reached or entry[3].underserved_entry
-        )
+    @cached_property
+    def _guide(self) -> SearchGuide:
+        return SearchGuide(self._borrowers, self._may_have_room_without_victims)
 
     def _may_have_room_without_victims(self, parent: QueueShare) -> bool:
         """Whether a queued ask might fit inside `parent` in what is idle, or what the plans leave over."""
@@ -184,18 +158,20 @@ class VictimSelector:
         if reservation is None and ask.locality is not Locality.OFF_SWITCH:
             return None  # Nothing is killed for an ask that is still in its locality delay.
         path = self._pool.share_of(ask.application.queue).path
-        entitled_in = frozenset(
-            share.parent for share in path if share.parent and self._fits_in_guarantee(share, ask)
-        )
+        entitled = tuple(share for share in path[:-1] if self._fits_in_guarantee(share, ask))
+        entitled_in = frozenset(share.parent for share in entitled if share.parent)
         request = (entitled_in, (ask.size, ask.copies) if ask.takes_any_node else ask)
         if request in self._hopeless or not (entitled_in or self._loans):
+            return None
+        is_plain = reservation is None and ask.takes_any_node
+        if is_plain and ask.copies > self._most_copies.get((entitled, ask.size), ask.copies):
+            self._hopeless.add(request)
             return None
         preemptor, nodes = _Preemptor(ask, path, entitled_in, reservation), list[SchedulerNode]()
         self.victims = []
         # What an ask lacks on a node depends on where its reservation ranks there.
         progress = self._progress[request, reservation and (reservation.urgent or reservation)]
-        while len(nodes) < ask.copies and (found := self._best_node(preemptor, progress)):
-            node, victims = found
+        for node, victims in islice(self._places(preemptor, progress), ask.copies):
             nodes.append(node)
             self._gained[node] += ask.size
             self._add_victims(victims)
@@ -203,6 +179,7 @@ class VictimSelector:
         if has_room and self._make_room_under_maxima(preemptor) and self._is_within_allowance():
             self._gained.update(dict.fromkeys(path, ask.total))
             self._left_over = None
+            self._most_copies.clear()
             return nodes
         # The plan has failed, so undo it.
         if nodes:
@@ -214,6 +191,8 @@ class VictimSelector:
             self._take(victim, -1)
         if reservation is None and not has_room:
             self._hopeless.add(request)
+            if is_plain:
+                self._most_copies[entitled, ask.size] = len(nodes)
         return None
 
     def drop_unneeded_victims(self, plans: list[list[Allocation]]) -> None:
@@ -316,13 +295,34 @@ class VictimSelector:
             -min((victim.number for victim in victims), default=0),
         )
 
+    def _places(
+        self, preemptor: _Preemptor, progress: _SearchProgress
+    ) -> Iterator[tuple[SchedulerNode, list[Allocation]]]:
+        """Yield a node for one container after another, with its victims. The caller must count each in.
+
+        Room that needs no victims goes first. A node that has too little stays so until it loses victims, so
+        a wide group passes each node once.
+        """
+        for node in list(self._with_spare):
+            while self._can_use_spare(preemptor, node):
+                yield node, []
+        idle = set()
+        for node in self._idle_nodes(preemptor):
+            idle.add(node)
+            while not self._shortfall(preemptor, node):
+                yield node, []
+        while found := self._best_node(preemptor, progress):
+            yield found
+            node = found[0]
+            while self._can_use_spare(preemptor, node) or (
+                node in idle and not self._shortfall(preemptor, node)
+            ):
+                yield node, []
+
     def _best_node(
         self, preemptor: _Preemptor, progress: _SearchProgress
     ) -> tuple[SchedulerNode, list[Allocation]] | None:
-        """Return the node where one container can be placed most cheaply, with the victims there."""
-        for node in self._nodes_needing_no_victims(preemptor):
-            if not self._shortfall(preemptor, node):
-                return node, []
+        """Return the node where victims make room for one container most cheaply, with those victims."""
         best: tuple[_Cost, SchedulerNode, list[Allocation]] | None = None
         compared: set[SchedulerNode] = set()
         most = _NODES_COMPARED if self._compared < _COMPARED_PER_ROUND else 1
@@ -355,14 +355,16 @@ class VictimSelector:
         self._compared += len(compared)
         return best and best[1:]
 
-    def _nodes_needing_no_victims(self, preemptor: _Preemptor) -> Iterator[SchedulerNode]:
-        """Yield the nodes that may have room without any more victims."""
+    def _can_use_spare(self, preemptor: _Preemptor, node: SchedulerNode) -> bool:
+        """Whether a container fits on a node where the victims so far free more than the plans use."""
+        if not remaining(self._lost[node], self._gained[node]):
+            self._with_spare.pop(node, None)
+            return False
+        return node.present and preemptor.ask.allows(node) and not self._shortfall(preemptor, node)
+
+    def _idle_nodes(self, preemptor: _Preemptor) -> Iterator[SchedulerNode]:
+        """Yield the nodes whose idle room the ask may use. A node may repeat."""
         ask = preemptor.ask
-        for node in list(self._with_spare):
-            if not remaining(self._lost[node], self._gained[node]):
-                del self._with_spare[node]
-            elif node.present and ask.allows(node):
-                yield node
         yield from dict.fromkeys(preemptor.reservation.nodes) if preemptor.reservation else ()
         yield from self._index.nodes_for(ask)
         for other in self._borrowed_room:

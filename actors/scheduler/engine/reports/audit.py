@@ -165,6 +165,7 @@ def _validate_demand(engine: Engine, pool: Pool) -> None:
         if application.active and pool in engine.pools_for(ask.label)
         if ask.count > (0 if application.in_slots else len(ask.reservations))
     ]
+    assert all(fits(pool.smallest_grant, ask.total) for ask in wanted)
     for queue in engine.tree.root.walk():
         share, below = pool.share_of(queue), [ask for ask in wanted if queue in ask.application.queue.path]
         for ask in below:

@@ -291,6 +291,78 @@ def test_a_round_of_preemption_costs_in_proportion_to_what_it_takes(size):
     assert lines(400) <= 4.5 * lines(100)
 
 
+def submit_group(engine, copies, queue="default", user="user"):
+    application = engine.add_application(str(len(engine.applications)), user, engine.tree.leaf(queue))
+    engine.set_ask(application, "ask", ONE, 1, copies=copies)
+
+
+def test_a_group_that_reserves_costs_in_proportion_to_its_width():
+    def lines(width):
+        engine = build(nodes=width, size=1)
+        submit(engine, count=width)
+        running = grant_all(engine)
+        submit_group(engine, width)
+        submit(engine, count=1)
+
+        def end_one_by_one():
+            for allocation in running:
+                engine.release(allocation.number)
+                granted = grant_all(engine)
+                assert bool(granted) != bool(engine.partition("").reservations.all)
+            assert len(granted) == width
+
+        return lines_run_by(end_one_by_one)
+
+    assert lines(128) <= 4.5 * lines(32)
+
+
+def test_to_preempt_for_a_group_costs_in_proportion_to_its_width():
+    def lines(width):
+        engine = build({"default": Queue(capacity=0, preemptible=True), "owner": 100}, nodes=width, size=1)
+        submit(engine, count=width // 2)
+        grant_all(engine)
+        submit_group(engine, width, "owner")
+        lines = lines_run_by(engine.preempt)
+        assert len(engine.preemption.warned) == width // 2
+        return lines
+
+    assert lines(128) <= 4.5 * lines(32)
+
+
+def test_a_round_of_preemption_gives_up_once_for_groups_of_many_widths():
+    def lines(width):
+        queues = {"default": Queue(capacity=0, preemptible=True), "system": Queue(capacity=0), "owner": 100}
+        engine = build(queues, nodes=width, size=1)
+        submit(engine, count=width // 2)
+        submit(engine, "system", count=width // 2)
+        grant_all(engine)
+        for copies in range(width, width // 2, -1):
+            submit_group(engine, copies, "owner")
+        lines = lines_run_by(engine.preempt)
+        assert not engine.preemption.warned
+        return lines
+
+    assert lines(128) <= 4.5 * lines(32)
+
+
+def test_a_release_that_no_group_can_use_costs_the_same_however_many_wait():
+    def lines(many):
+        engine = build(nodes=8, size=1)
+        submit(engine, count=8)
+        first, second, *_ = grant_all(engine)
+        for number in range(many):
+            submit_group(engine, 8, user=f"user-{number}")
+
+        def release(allocation):
+            engine.release(allocation.number)
+            assert not run_pass(engine)
+
+        release(first)
+        return lines_run_by(partial(release, second))
+
+    assert 0 < lines(400) == lines(20)
+
+
 @pytest.mark.parametrize(
     "root",
     [
