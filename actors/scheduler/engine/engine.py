@@ -424,7 +424,8 @@ class Engine:
         # 1. Activate the applications that the limits allow. Jobs in slots must be initialized first.
         if self.activation.initialization.due and node_id is None:
             self.activation.initialize_due()
-        self.activate_applications()
+        if self.activation.may_activate:
+            self.activate_applications()
         # 2. Run each partition's scheduling cycle, and if that finds nothing, try to lend its idle room.
         partitions: Iterable[tuple[str, Partition]] = self.partitions.items()
         if self.shared.mask:  # Labels take turns at shared resources, or the first would get them all.

@@ -162,14 +162,13 @@ class Pool(ShareTree):
 
     def first(self, search: Search, within: QueueShare | None = None) -> Match | None:
         """Return the first ask that the search can place, in the whole pool or `within` one queue."""
-        _ = self.scale
         top = within or self.root
         return self._search(top, search, UNLIMITED) if top.pending_children or top.entry else None
 
     def _search(self, share: QueueShare, search: Search, allowed: Vector) -> Match | None:
         """Search one subtree. `allowed` is what fits under the maxima of its ancestors."""
         if share.epoch != self.epoch:
-            share.refresh()
+            share.refresh()  # This also reorders the queues, if that is due.
         if share.maximum is not None and not (search.ignores_maximum and search.ignores_maximum(share)):
             room_kept_for = (
                 search.room_kept_for[share].total

@@ -144,7 +144,9 @@ class QueueShare:
 
     def has_room_for(self, size: Vector) -> bool:
         """Whether `size` more fits under this queue's own maximum."""
-        return self.maximum is None or fits(size, remaining(self.maximum, self.used))
+        if self.maximum is None or fits(self.used + size, self.maximum):
+            return True
+        return fits(size, remaining(self.maximum, self.used))  # It may be over in a kind that `size` lacks.
 
     def could_hold(self, size: Vector) -> bool:
         """Whether `size` would fit under this queue's and its ancestors' maxima, if all were empty."""
