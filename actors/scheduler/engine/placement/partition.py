@@ -11,7 +11,6 @@ from aioyarn.actors.scheduler.engine.placement.pool import Match, Pool, Search
 from aioyarn.actors.scheduler.engine.placement.reservations import Reservations
 from aioyarn.actors.scheduler.engine.placement.shares import Entry, QueueShare
 from aioyarn.actors.scheduler.engine.placement.underserved_queues import (
-    is_any_underserved,
     uncapped_children,
     underserved_children,
 )
@@ -161,11 +160,10 @@ class Partition:
         far above its guarantee.
         """
         path = self.pool.share_of(borrower.application.queue).path
-        if path[0].fits_in_guarantee(borrower.total) or not is_any_underserved(self.pool):
+        borrowing = takewhile(lambda each: not each.fits_in_guarantee(borrower.total), path)
+        borrows_in = [share.parent for share in borrowing if share.parent is not None]
+        if all(entry[3] in path for parent in borrows_in for entry in underserved_children(parent)):
             return None
-        borrows_in = {
-            share.parent for share in takewhile(lambda each: not each.fits_in_guarantee(borrower.total), path)
-        }
 
         def place(ask: Ask) -> list[SchedulerNode] | None:
             own = self.pool.share_of(ask.application.queue).path
