@@ -293,6 +293,8 @@ class ContainerEnded(Record, frozen=True, gc=False):
     usage: Usage = NO_USAGE  # The resource manager sets this, to all that it has charged for the container.
     files: KeptFiles | None = None  # What a job has left in its folder, if anything.
     value: FunctionValue | None = None  # It is set for every container of a function.
+    run_seconds: float = 0  # How long its last process ran.
+    started_at: float | None = None  # The resource manager sets this if it has heard of the start too late.
 
 
 class ContainerStatus(Record, frozen=True):

@@ -266,7 +266,8 @@ class SavedAppState(Saved, frozen=True, gc=False):
 class SavedContainer(Saved, frozen=True):
     """A container, keyed by its id. It has a `report` if it ended while the cluster was stopping.
 
-    The ledger has its usage up to `charged_until`, and that comes to `charged`.
+    The ledger has its usage up to `charged_until`, and that comes to `charged`. One that `is_queued` has a
+    `SavedQueuedTask`, and counts against its queue and node only if it `has_allocation`.
     """
 
     node: NodeId
@@ -285,6 +286,8 @@ class SavedContainer(Saved, frozen=True):
     report: ContainerEnded | None = None
     charged: Usage = NO_USAGE
     charged_until: float | None = None
+    is_queued: bool = False
+    has_allocation: bool = True
 
 
 # Rows of an application with an external master.
@@ -383,6 +386,17 @@ class SavedNamedTask(Saved, frozen=True):
 
     name: bytes
     index: int
+
+
+@row_tag("SavedQueuedTask")
+class SavedQueuedTask(Saved, frozen=True):
+    """A sweep's task that waits at a node, or may have started there, keyed by its container's id."""
+
+    number: int
+    index: int
+    name: bytes | None
+    command: list[str]
+    is_cancelled: bool = False
 
 
 @row_tag("SavedTaskSpec")

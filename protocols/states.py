@@ -4,6 +4,7 @@ from enum import IntEnum, StrEnum, auto
 from typing import Any
 
 CANNOT_START = 127  # The exit status of a container whose command never ran, as a shell would give it.
+NODE_FAILURE = -1  # Hadoop's exit status for a container that its node manager could not handle.
 
 
 class UpperEnum(StrEnum):

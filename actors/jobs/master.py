@@ -266,11 +266,7 @@ class Master(ABC):
         The resource manager sends a restored run's launch only if the node turns out not to have it.
         """
         spec = spec or self._spec
-        # A worker's timeout is for each of its calls, and only its launcher knows when one begins.
-        is_worker = spec.launch.function is not None and spec.launch.function.is_worker
-        run = TaskRun(self.effects, self.history, saved, None if is_worker else spec.timeout)
-        for attempt in saved.attempts:
-            self._runs[attempt.container_id] = run
+        run = self._add_run(saved, spec)
         what = context, launch or spec.launch, spec
         if len(saved.attempts) > 1 and run.rendezvous is None:
             self._awaiting_port[saved.attempts[0].container_id] = what
@@ -281,6 +277,25 @@ class Master(ABC):
             run.set_timeout_alarm(self.now, run.timeout)
         return run
 
+    def _add_run(self, saved: SavedRun, spec: JobSpec) -> TaskRun:
+        # A worker's timeout is for each of its calls, and only its launcher knows when one begins.
+        is_worker = spec.launch.function is not None and spec.launch.function.is_worker
+        run = TaskRun(self.effects, self.history, saved, None if is_worker else spec.timeout)
+        for attempt in saved.attempts:
+            self._runs[attempt.container_id] = run
+        return run
+
+    def _run_variables(self, task: str, number: int, replicas: int, rank: int) -> dict[str, str]:
+        """Return the environment variables that say which task, run and replica a process is."""
+        variables = {
+            "AIOYARN_ATTEMPT": str(number),
+            "AIOYARN_REPLICAS": str(replicas),
+            "AIOYARN_RANK": str(rank),
+        }
+        if task:
+            variables["AIOYARN_TASK"] = self._name_for_command(task)
+        return variables
+
     def _ask_for_port(self, container: ContainerId) -> None:
         if container in self._awaiting_port:
             self.effects.append(CallNode(ReservePort(container), container))
@@ -289,15 +304,12 @@ class Master(ABC):
         self, run: TaskRun, context: LaunchContext, launch: JobLaunch, spec: JobSpec
     ) -> None:
         attempts = run.attempts
-        shared = {"AIOYARN_ATTEMPT": str(run.number), "AIOYARN_REPLICAS": str(len(attempts))}
-        if run.task:
-            shared["AIOYARN_TASK"] = self._name_for_command(run.task)
         by_rank = run.rendezvous and replica_variables(
             attempts, run.rendezvous, spec.resource.gpus > 0, context.env
         )
         for attempt in attempts:
             if attempt.reason is None:
-                variables = shared | {"AIOYARN_RANK": str(attempt.rank)}
+                variables = self._run_variables(run.task, run.number, len(attempts), attempt.rank)
                 if by_rank:
                     variables |= by_rank[attempt.rank]
                 self.effects.append(Start(attempt.container_id, context, launch, variables, spec.timeout))

@@ -12,7 +12,7 @@ from aioyarn.protocols.records import ContainerEnded
 from aioyarn.protocols.saved import SavedRun
 from aioyarn.protocols.states import LIMIT_REASONS, ExitStatus, Reason
 
-_KILLED_BY_MASTER = "Container killed by the ApplicationMaster."
+KILLED_BY_MASTER = "Container killed by the ApplicationMaster."
 
 
 class TaskRun:
@@ -95,7 +95,7 @@ class TaskRun:
         if reason is Reason.PREEMPTED:
             self._stop(reason, ExitStatus.PREEMPTED, why)
         else:
-            self._stop(reason, ExitStatus.KILLED_BY_APPMASTER, f"{_KILLED_BY_MASTER} {why}")
+            self._stop(reason, ExitStatus.KILLED_BY_APPMASTER, f"{KILLED_BY_MASTER} {why}")
 
     def _stop(self, reason: Reason, status: int, why: str) -> None:
         if self._stop_reason is None:
@@ -113,6 +113,7 @@ class TaskRun:
             exit_code=report.exit_code,
             stdout_size=report.stdout.size,
             stderr_size=report.stderr.size,
+            started_at=report.started_at or self._attempts[rank].started_at,
             finished_at=report.finished_at or now,
             container_exit_status=report.exit_status,
             truncated=not (report.stdout.is_whole and report.stderr.is_whole),

@@ -39,7 +39,7 @@ from aioyarn.protocols.tasks import TaskState, TaskStatus
 
 MAX_STORED_BYTES = 2**30
 _ATTEMPTS_PER_READ = 1024
-_TASK_CANCELLED = Reason.CANCELLED, "The task was cancelled."
+TASK_CANCELLED = Reason.CANCELLED, "The task was cancelled."
 
 
 class SweepMaster(Master):
@@ -258,10 +258,10 @@ class SweepMaster(Master):
         task.is_cancelled = True
         if task.run is not None:
             self.history.writer.put(SavedTaskSpec(task.own, is_cancelled=True), task.number)
-            task.run.stop(*_TASK_CANCELLED)
+            task.run.stop(*TASK_CANCELLED)
         else:
             self._ready.discard(task)
-            self._finish_unstarted(task, *_TASK_CANCELLED)
+            self._finish_unstarted(task, *TASK_CANCELLED)
 
     def forget_cancelled(self) -> None:
         """Have the tasks that were cancelled in a keyed sweep's last run start afresh in this one."""
@@ -403,7 +403,7 @@ class SweepMaster(Master):
             if not self._runs:
                 self._finish_stopped()
         elif task.is_cancelled or (delay := task.retries.delay_after(outcome)) is None:
-            self._finish_task(task, as_cancelled(outcome, _TASK_CANCELLED) if task.is_cancelled else outcome)
+            self._finish_task(task, as_cancelled(outcome, TASK_CANCELLED) if task.is_cancelled else outcome)
             if outcome.bytes_in_logs or not self._asked:
                 self._ask()
             self._finish_if_done()

@@ -3,9 +3,11 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 
 from aioyarn.actors.jobs.retries import Retries
 from aioyarn.actors.jobs.run import TaskRun
+from aioyarn.protocols.ids import ContainerId
 from aioyarn.protocols.jobs import Attempt, JobSpec
 from aioyarn.protocols.launch import LaunchContext
 from aioyarn.protocols.messages.scheduler import TASK, TaskRequest
@@ -21,6 +23,7 @@ class SweepTask:
         spec: The sweep's spec, with the task's `own` options if it has any.
         attempts: Those of its runs before the present `run`.
         is_cancelled: Whether a client has cancelled this task alone.
+        queued_in: Its container, while that waits at a node for its turn.
     """
 
     number: int
@@ -33,6 +36,7 @@ class SweepTask:
     attempts: tuple[Attempt, ...] = ()
     run: TaskRun | None = None
     is_cancelled: bool = False
+    queued_in: ContainerId | None = None
 
     @property
     def size(self) -> int:
@@ -72,6 +76,14 @@ class ReadyTasks:
             is_usual = task.needs_same_as(sweep) and not self.groups
             group = self.groups[TASK if is_usual else TaskRequest(f"task-{self._groups_made}")] = deque()
         (group.appendleft if is_retry else group.append)(task)
+
+    def put_back(self, task: SweepTask, sweep: JobSpec) -> None:
+        """Put a task that has not run after all back in its place: behind retries and earlier tasks."""
+        self.add(task, sweep, is_retry=True)
+        group = next(each for each in self.groups.values() if task in (each[0], each[-1]))
+        group.remove(task)
+        ahead = takewhile(lambda each: each.attempts or each.index < task.index, group)
+        group.insert(len(list(ahead)), task)
 
     def take(self, request: TaskRequest) -> SweepTask | None:
         """Remove and return the first task of a group, or None if the group is gone."""

@@ -102,6 +102,8 @@ class NodeHost(Actor):
             is_durable=is_durable,
             private_paths=private_paths,
             lists_all_started=node_id.host in self._reconciled,
+            # A listener would hear of each queued container that is withdrawn, which no task has run in.
+            takes_queued=not self._listeners,
         )
         registration = NodeRegistration(
             manager, token, request, self._start, orphan_timeout, manager_is_durable

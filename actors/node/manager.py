@@ -170,8 +170,8 @@ class NodeManager(Actor):
         self._updater.extend_lease(request.seconds)
         call.answer()
 
-    @handles(node.AllowPeers, node.SetLifetime)
-    def _pass_on(self, message: node.AllowPeers | node.SetLifetime, _: Call) -> None:
+    @handles(node.AllowPeers, node.SetLifetime, node.WithdrawContainer)
+    def _pass_on(self, message: node.AllowPeers | node.SetLifetime | node.WithdrawContainer, _: Call) -> None:
         if live := self._containers.get(message.container):
             live.link.tell(message)
 

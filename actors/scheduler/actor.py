@@ -72,6 +72,7 @@ class Scheduler(Actor):
         """Send what a client's request has led to. If that changed which maxima bind, apply them."""
         self._send(message)
         if isinstance(message, messages.QueuesChanged | messages.Reassigned):
+            self._grants.reuse.revoke()
             for victim in self._memory.recount():
                 self._send(victim)
 
@@ -94,6 +95,7 @@ class Scheduler(Actor):
     @handles(messages.RemoveNode)
     def _remove_node(self, message: messages.RemoveNode) -> None:
         self._engine.remove_node(message.node)
+        self._grants.reuse.revoke()
         self._send(messages.NodeRemoved(message.node))
         self._grants.schedule_pass()
 
@@ -104,6 +106,7 @@ class Scheduler(Actor):
         if (person := self._groups.person(message.user)) is None:
             self._groups.look_up(message.user, then=partial(self._admit, message))
             return
+        self._grants.reuse.revoke()  # It may bring a new queue, which lessens the others' shares.
         verdict, granted = self._admitter.admit(message, person)
         self._send(verdict)
         self._grants.announce(granted)
@@ -136,7 +139,9 @@ class Scheduler(Actor):
 
     @handles(messages.RemoveApplication)
     def _remove_application(self, message: messages.RemoveApplication) -> None:
-        self._engine.remove_application(self._engine.applications[message.application])
+        application = self._engine.applications[message.application]
+        self._engine.remove_application(application)
+        self._grants.reuse.forget(application)
         self._grants.unseen.pop(message.application, None)
         self._grants.schedule_pass()
 
@@ -203,6 +208,10 @@ class Scheduler(Actor):
         self._engine.release(message.allocation)
         self._memory.release(message.allocation)
         self._grants.schedule_pass()
+
+    @handles(messages.RequestReuse)
+    def _request_reuse(self, message: messages.RequestReuse) -> None:
+        self._grants.reuse.wanted.add(message.application)
 
     @handles(messages.AllocationsUse)
     def _note_use(self, message: messages.AllocationsUse) -> None:

@@ -13,6 +13,7 @@ from aioyarn.actors.scheduler.engine.engine import Engine
 from aioyarn.actors.scheduler.engine.model.objects import Allocation
 from aioyarn.actors.scheduler.engine.preemption.policy import PreemptionDecision
 from aioyarn.actors.scheduler.engine.reports.summaries import headroom
+from aioyarn.actors.scheduler.reuse import ReusePermit
 from aioyarn.protocols.ids import ApplicationId, NodeId
 from aioyarn.protocols.messages.scheduler import (
     AskKey,
@@ -37,6 +38,7 @@ class GrantLoop:
 
     def __init__(self, actor: Actor, send: Callable[[FromScheduler], None], engine: Engine) -> None:
         self.unseen: UnseenGrants = {}
+        self.reuse = ReusePermit(engine, send)
         self._actor = actor
         self._send = send
         self._engine = engine
@@ -45,6 +47,8 @@ class GrantLoop:
 
     def schedule_pass(self) -> None:
         """Arrange a pass after a change. One pass serves all the changes that are in the mailbox."""
+        if self.reuse.holder is not None:
+            self.reuse.review()
         if self._pass_due:
             return
         if self._engine.has_work:
@@ -56,8 +60,10 @@ class GrantLoop:
 
     def run_pass(self) -> None:
         self._pass_due = False
-        self.announce(self.batch())
+        self.announce(granted := self.batch())
         if not self._pass_due:
+            if granted and self.reuse.wanted:
+                self.reuse.consider(granted[-1])
             self._preempt()
 
     def settle(self, most_passes: int | None = None) -> None:

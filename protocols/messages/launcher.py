@@ -90,6 +90,18 @@ class FunctionLaunch(Record, frozen=True, gc=False):
     shipped: tuple[str, ...] | None = None
 
 
+class Places(Record, frozen=True, array_like=True, gc=False):
+    """The room that a sweep's containers on one node pass on to each other.
+
+    The containers that give the same `name` have `count` allocations between them. One that `is_queued` has
+    none of its own yet, and starts only once fewer than `count` of them are running.
+    """
+
+    name: str
+    count: int
+    is_queued: bool
+
+
 @wire_tag("Spawn")
 class Spawn(ProcessMessage, frozen=True):
     """Start a process. Its output is appended to `log_prefix` + "stdout" and + "stderr". Limits are bytes.
@@ -120,6 +132,12 @@ class Spawn(ProcessMessage, frozen=True):
     expires_at: float = math.inf
     streams_stdin: bool = False
     function: FunctionLaunch | None = None
+    places: Places | None = None
+
+
+@wire_tag("Withdraw")
+class Withdraw(ProcessMessage, frozen=True):
+    """End a queued container if it has not started yet, and otherwise leave it alone."""
 
 
 @wire_tag("SetExpiry")
@@ -334,7 +352,7 @@ class Exited(ProcessMessage, frozen=True):
     If nothing ran, `exit_code` is None, `error` says why, and `exec_errno` is set if it was `exec` that
     failed. `terminated` means that the launcher ended the process. `error` then says why, unless the host
     asked for it. `at` is when the tree was gone, by the machine's own clock in epoch seconds.
-    A function's `value` stays in its `VALUE_FILE`, unless it is inline.
+    A function's `value` stays in its `VALUE_FILE`, unless it is inline. The tree has run for `seconds`.
     """
 
     exit_code: int | None
@@ -347,6 +365,7 @@ class Exited(ProcessMessage, frozen=True):
     at: float | None = None
     measured: Measured = NOT_MEASURED
     value: Output = Output()
+    seconds: float = 0
 
 
 @wire_tag("Kept")

@@ -8,6 +8,7 @@ from aioyarn.protocols.ids import ApplicationId, ContainerId, NodeId
 from aioyarn.protocols.jobs import HealthState, JobLaunch, Path
 from aioyarn.protocols.launch import LaunchContext
 from aioyarn.protocols.limits import NO_LIMITS, QueueLimits
+from aioyarn.protocols.messages.launcher import Places
 from aioyarn.protocols.records import ContainerEnded
 from aioyarn.protocols.resources import Resource
 from aioyarn.protocols.sandbox import MAX_PRIVATE_PATHS, Confinement
@@ -72,6 +73,7 @@ class RegisterNode(Request[NodeRegistered], frozen=True):
             node of version 0.1.0, which would run a tenant's job unconfined.
         lists_all_started: Whether a node that has restarted is sure that a container which it does not list
             has never started.
+        takes_queued: Whether it may be sent queued containers, which `Places` explains.
     """
 
     node: NodeId
@@ -87,6 +89,7 @@ class RegisterNode(Request[NodeRegistered], frozen=True):
     is_durable: bool = False
     private_paths: Annotated[tuple[Path, ...], Meta(max_length=MAX_PRIVATE_PATHS)] | None = None
     lists_all_started: bool = False
+    takes_queued: bool = False
 
 
 @wire_tag("Heartbeat")
@@ -235,6 +238,14 @@ class LaunchContainer(NodeCommand, frozen=True):
     confinement: Confinement | None = None
     queue_limits: QueueLimits = NO_LIMITS
     timeout: float | None = None
+    places: Places | None = None
+
+
+@wire_tag("WithdrawContainer")
+class WithdrawContainer(NodeCommand, frozen=True):
+    """End a queued container if it has not started yet, and otherwise leave it alone."""
+
+    container: ContainerId
 
 
 @wire_tag("SetLifetime")

@@ -410,6 +410,21 @@ class ReleaseAllocation(ToScheduler, frozen=True):
     allocation: int
 
 
+@wire_tag("RequestReuse")
+class RequestReuse(ToScheduler, frozen=True):
+    """Ask that a sweep may keep its allocations from one task to the next. `AllowReuse` may follow."""
+
+    application: ApplicationId
+
+
+@wire_tag("AllowReuse")
+class AllowReuse(FromScheduler, frozen=True):
+    """Grant a `RequestReuse`, or take the permission back. The sweep must then ask anew."""
+
+    application: ApplicationId
+    is_allowed: bool
+
+
 @wire_tag("ResizeAllocation")
 class ResizeAllocation(ToScheduler, frozen=True):
     """Change an allocation's size. One that grows absorbs the allocation that was granted for the growth."""

@@ -1,9 +1,10 @@
-"""A simulated launcher, which starts no process. It mirrors the real one and uses its `RecoveryState`."""
+"""A simulated launcher, which starts no process. It mirrors the real one, and uses its pure parts."""
 
 import asyncio
 import math
 from dataclasses import dataclass, field
 
+from aioyarn.actors.node.launcher.queued_spawns import QueuedSpawns
 from aioyarn.actors.node.launcher.recovery_state import LAPSED, RecoveryState
 from aioyarn.protocols import codec
 from aioyarn.protocols.messages import launcher as messages
@@ -108,7 +109,8 @@ class Launcher:
         self._world, self._folder = folder.world, folder
         self.renewed_at = 0.0
         self._recovery = RecoveryState()
-        self._host = self._lease_timer = self._lapsed_at = None
+        self._queued = QueuedSpawns(self._send)
+        self._host = self._lease_timer = self._lapsed_at = self._queue_timer = None
         self._runs, self._abandoned = {}, set()
         self.process.on_end[self] = self._trip_kill_switches
         folder.kill_family()
@@ -155,6 +157,7 @@ class Launcher:
         self._host.channel.close()
         self._recovery.lose_host(self._world.now)
         self._watch_lease()
+        self._queued.withdraw_overdue(math.inf)
         for run in self._runs.values():
             if run.container not in self._recovery:
                 self._abandoned.add(run.container)
@@ -190,13 +193,30 @@ class Launcher:
                 self._lapsed_at = self._lapsed_at if self._recovery.has_lapsed(self._world.now) else None
                 self._watch_lease()
             case messages.Spawn():
-                self._spawn(message)
+                if not self._queued.holds_back(message, self._world.now):
+                    self._spawn(message)
             case messages.Terminate() if run is not None:
                 self._terminate(run, message.cut_grace)
             case messages.Suspend() if run is not None and not run.is_ending:
                 self._send(messages.Suspended(run.container, message.suspended))
+            case messages.ProcessMessage() if run is None:
+                self._queued.handle(message)
+        self._serve_queued()
+
+    def _serve_queued(self):
+        while self._queued.startable:
+            self._spawn(self._queued.take(self._world.now))
+        if self._queue_timer is None and (due_at := self._queued.due_at) != math.inf:
+            self._queue_timer = self.process.later(due_at - self._world.now, self._withdraw_overdue, due_at)
+
+    def _withdraw_overdue(self, due_at):
+        self._queue_timer = None
+        self._queued.withdraw_overdue(due_at)
+        self._serve_queued()
 
     def _send(self, message):
+        if isinstance(message, messages.Exited):
+            self._queued.forget(message.container)
         self._recovery.record_event(message)
         if message.container not in self._abandoned:
             self._host.send(message)
@@ -213,6 +233,7 @@ class Launcher:
             self._terminate_all(LAPSED)
 
     def _terminate_all(self, why):
+        self._queued.withdraw_overdue(math.inf)
         for run in self._runs.values():
             if not run.is_ending and run.exit_code is None:
                 run.why = why
@@ -278,8 +299,10 @@ class Launcher:
         del self._runs[run.container]
         outputs = [self._write_log(run, stream) for stream in STREAMS]
         ending = run.exit_code, run.terminated, run.why
-        self._send(messages.Exited(run.container, *ending, *outputs, measured=Measured(run.cpu_seconds, 1)))
+        used = {"measured": Measured(run.cpu_seconds, 1), "seconds": run.cpu_seconds * 2}
+        self._send(messages.Exited(run.container, *ending, *outputs, **used))
         self._abandoned.discard(run.container)
+        self._serve_queued()
         self._exit_if_idle()
 
 

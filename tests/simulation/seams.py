@@ -13,7 +13,9 @@ import anyio.to_thread
 
 import aioyarn.config.node_resources
 import aioyarn.server.resource_manager
+from aioyarn.actors.jobs import sweep_reuse
 from aioyarn.actors.node import output_committer, ports
+from aioyarn.actors.node.launcher import queued_spawns
 from aioyarn.actors.rpc import dial, peer_process
 from aioyarn.actors.runtime.lifecycle import Lifecycle
 from aioyarn.actors.runtime.log import Log
@@ -58,6 +60,17 @@ class _InOrder(dict):
 
     def discard(self, item):
         self.pop(item, None)
+
+
+def _reuse_seams(random):
+    """Simulated sweeps have few tasks, which take seconds. Most seeds let those reuse their containers."""
+    if random.random() < 0.2:
+        return []
+    return [
+        (sweep_reuse, "SHORT_SECONDS", random.choice([4, 100])),
+        (sweep_reuse, "SHORT_RUNS_BEFORE_QUEUEING", random.choice([0, 1])),
+        (queued_spawns, "MAX_WAIT_SECONDS", random.choice([0.5, 5, 30])),
+    ]
 
 
 @contextlib.contextmanager
@@ -105,6 +118,7 @@ def seams(world):
         (ports, "lock_port", lambda _: contextlib.ExitStack()),
         (ports, "reserved_ports", set()),
         *file_seams(),
+        *_reuse_seams(world.random_for("reuse")),
         (output_committer, "commit", world.oracle.commit),
         (output_committer, "discard", world.oracle.discard),
     ]

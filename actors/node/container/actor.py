@@ -39,18 +39,17 @@ from aioyarn.protocols.functions import CALL_INPUT
 from aioyarn.protocols.jobs import SERVICE_VERSION, HealthState
 from aioyarn.protocols.messages import container as messages
 from aioyarn.protocols.messages import launcher
-from aioyarn.protocols.messages.node import LOST_NODE, AllowPeers, Health, SetLifetime
+from aioyarn.protocols.messages.node import LOST_NODE, AllowPeers, Health, SetLifetime, WithdrawContainer
 from aioyarn.protocols.output import STREAMS, Output
 from aioyarn.protocols.records import ContainerEnded, ContainerInfo, ContainerStatus
 from aioyarn.protocols.resources import MIB
-from aioyarn.protocols.states import LIMIT_REASONS, ExitStatus, PublicContainerState
+from aioyarn.protocols.states import LIMIT_REASONS, NODE_FAILURE, ExitStatus, PublicContainerState
 from aioyarn.protocols.states import ContainerEvent as Event
 from aioyarn.protocols.states import ContainerState as State
 from aioyarn.protocols.wire import Message
 
 log = Log(__name__)
 
-_NODE_FAILURE = -1  # Hadoop's exit status for a container that its node manager could not handle.
 # Slurm sends SIGTERM to a node and its containers at once, and a container's exit may be noticed first.
 # Such an exit waits this long to see whether the node is shutting down, and so whether the work has failed.
 _SIGTERM_SECONDS = 0.25
@@ -169,7 +168,9 @@ class ContainerActor(Actor):
     def _finish(self, exit_status: int, diagnostics: str) -> None:
         last = self._last_exit
         ending = last.exit_code, last.stdout, last.stderr, last.exec_errno
-        report = ContainerEnded(self._id, exit_status, diagnostics, *ending, measured=self._usage.total)
+        report = ContainerEnded(
+            self._id, exit_status, diagnostics, *ending, measured=self._usage.total, run_seconds=last.seconds
+        )
         if self._files is not None:
             report = self._files.added_to(report)
         if self._launch.job is not None and self._launch.job.function is not None:
@@ -179,7 +180,7 @@ class ContainerActor(Actor):
         self._node.tell(messages.ContainerFinished(states, report, self._log_bytes, resource, last.at))
 
     def failed(self, error: Exception) -> None:
-        self._finish(_NODE_FAILURE, f"The node manager failed on this container: {error!r}")
+        self._finish(NODE_FAILURE, f"The node manager failed on this container: {error!r}")
 
     def on_stop(self) -> None:
         if self._machine.has_process:
@@ -429,6 +430,10 @@ class ContainerActor(Actor):
     @handles(SetLifetime)
     def _set_lifetime(self, message: SetLifetime) -> None:
         self._launcher.tell(launcher.SetExpiry(self._id, self._deadlines.expire_in(message.seconds)))
+
+    @handles(WithdrawContainer)
+    def _withdraw(self, _: WithdrawContainer) -> None:
+        self._launcher.tell(launcher.Withdraw(self._id))
 
     @handles(AllowPeers)
     def _allow_peers(self, message: AllowPeers) -> None:

@@ -9,6 +9,7 @@ import anyio
 from msgspec import Struct
 
 from aioyarn.actors.node.launcher.handle import LauncherHandle
+from aioyarn.actors.node.launcher.queued_spawns import withdrawn
 from aioyarn.actors.rpc.connection import Call, Connection, ConnectionGrant
 from aioyarn.actors.runtime.actor import Actor, Ref, handles
 from aioyarn.actors.runtime.log import Log
@@ -24,7 +25,13 @@ _CANNOT_CONFINE = (
     "This node's launcher is still that of version 0.1.0, which cannot confine a job, stream its stdin or "
     "call a function. It is replaced once the jobs that it runs have ended"
 )
-_UNKNOWN_TO_0_1_0 = (messages.ProlongLease, messages.SetExpiry, messages.MarkReconciled, messages.Detach)
+_UNKNOWN_TO_0_1_0 = (
+    messages.ProlongLease,
+    messages.SetExpiry,
+    messages.MarkReconciled,
+    messages.Detach,
+    messages.Withdraw,
+)
 
 # The launcher returns a checkpoint to the next host in one frame, together with the process's end.
 MAX_CHECKPOINT_BYTES = codec.MAX_FRAME_BYTES - 2**20
@@ -238,10 +245,14 @@ class LauncherLink(Actor):
             # It has the code and the settings of an earlier host. It runs nothing, so it can be replaced.
             self._is_retiring = True
             self._connection.close()
-        if self._may_send(launch):
+        may_send, spawn = self._may_send(launch), launch.spawn
+        if spawn.places is not None and spawn.places.is_queued and (self._is_outdated or not may_send):
+            launch.owner.tell(withdrawn(spawn.container))
+            return
+        if may_send:
             self._send_launch(launch)
             return
-        self._waiting[launch.spawn.container] = launch, []
+        self._waiting[spawn.container] = launch, []
         if not self._is_ready and not self._is_starting:
             self._start_launcher()
 
@@ -287,6 +298,7 @@ class LauncherLink(Actor):
 
     @handles(
         messages.Terminate,
+        messages.Withdraw,
         messages.Suspend,
         messages.Resize,
         messages.SetPeers,

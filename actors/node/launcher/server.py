@@ -29,6 +29,7 @@ from aioyarn.actors.node.launcher.limits.cgroups import open_cgroups
 from aioyarn.actors.node.launcher.limits.monitor import LimitMonitor
 from aioyarn.actors.node.launcher.outputs import OutputPipes
 from aioyarn.actors.node.launcher.own_folders import remove_if_empty
+from aioyarn.actors.node.launcher.queued_spawns import QueuedSpawns
 from aioyarn.actors.node.launcher.recovery_state import LAPSED, RecoveryState
 from aioyarn.actors.node.launcher.spawning import ProcessTree, Spawner, SpawnError, Starter
 from aioyarn.actors.node.launcher.state_folder import FINISH_SIGNAL, StateFolder
@@ -81,6 +82,7 @@ class Launcher:
         )
         self._outputs = OutputPipes(self._selector, self._send)
         self._inputs = InputPipes(self._selector, self._send)
+        self._queued = QueuedSpawns(self._send)
         self._functions: FunctionStarter | None = None  # It is made for the first function.
         # Containers that a dead host left without a checkpoint. The next host is told nothing of them.
         self._abandoned: set[str] = set()
@@ -101,6 +103,8 @@ class Launcher:
             self._host.flush()
             if self._host.has_unread:
                 self._handle_messages()
+            if self._queued.startable:
+                self._spawn(self._queued.take(time.monotonic()))
             for key, _ in self._selector.select(self._seconds_to_wait()):
                 key.data(key.fd)
             now = time.monotonic()
@@ -124,6 +128,8 @@ class Launcher:
                 self._inputs.check_reads(now)
             if now >= self._endings.due_at:
                 self._endings.advance()
+            if now >= self._queued.due_at and not self._queued.startable:
+                self._queued.withdraw_overdue(now)
             while self._unannounced and now >= self._announce_at():
                 tree = next(iter(self._unannounced))
                 self._announce(tree)
@@ -147,7 +153,7 @@ class Launcher:
         return next(iter(self._unannounced)).started_at + _ANNOUNCE_DELAY_SECONDS
 
     def _seconds_to_wait(self) -> float:
-        if self._host.has_work():
+        if self._host.has_work() or self._queued.startable:
             return 0
         if self._host.is_gone and not self._trees:
             return _FULL_DISK_RETRY_SECONDS
@@ -155,6 +161,7 @@ class Launcher:
             self._poll_at,
             self._endings.due_at,
             self._inputs.due_at,
+            self._queued.due_at,
             self._deadline_at,
             self._limits.sample_at,
             self._announce_at() if self._unannounced else _NEVER,
@@ -192,6 +199,7 @@ class Launcher:
             return
         self._host.close()
         self._recovery.lose_host(time.monotonic())
+        self._queued.withdraw_overdue(_NEVER)
         if self._functions is not None:
             self._functions.lose_host()
         for tree in self._trees.values():
@@ -201,6 +209,8 @@ class Launcher:
                 self._terminate(tree)
 
     def _send(self, message: messages.ProcessMessage) -> None:
+        if type(message) is messages.Exited:
+            self._queued.forget(message.container)
         for each in (message,) if self._functions is None else self._functions.for_host(message):
             self._recovery.record_event(each)
             if each.container not in self._abandoned:
@@ -226,6 +236,8 @@ class Launcher:
         """
         while (message := self._host.take()) is not None:
             if isinstance(message, messages.Spawn):
+                if self._queued.holds_back(message, time.monotonic()):
+                    continue
                 if message.function is None:
                     self._spawn(message)
                 else:
@@ -241,7 +253,9 @@ class Launcher:
             # If the tree has ended, its `Exited` is on the way and answers this message too.
             if tree := self._trees.get(message.container):
                 self._handle_for_tree(tree, message)
-            elif self._functions is not None:
+                continue
+            self._queued.handle(message)
+            if self._functions is not None:
                 self._functions.hold(message)
 
     def _handle_for_tree(self, tree: ProcessTree, message: Message) -> None:
@@ -362,6 +376,7 @@ class Launcher:
         self._endings.end(tree)
 
     def _terminate_each(self, reason: str) -> None:
+        self._queued.withdraw_overdue(_NEVER)
         if self._functions is not None:
             self._functions.abort_waiting(reason)
         for tree in self._trees.values():
@@ -416,10 +431,9 @@ class Launcher:
         tail = tree.stderr.tail if tree.exit_code else b""
         outputs = tree.stdout.summary(), tree.stderr.summary()
         ending = tree.exit_code, tree.terminated, tree.termination_reason
+        seconds = time.monotonic() - tree.started_at
         self._send(
-            messages.Exited(
-                container, *ending, *outputs, tail, at=time.time(), measured=measured, value=value
-            )
+            messages.Exited(container, *ending, *outputs, tail, None, time.time(), measured, value, seconds)
         )
         self._abandoned.discard(container)
         if self._functions is not None:

@@ -205,6 +205,7 @@ class ManagerCore:
                 | scheduler.AskRefused()
                 | scheduler.PreemptionWarning()
                 | scheduler.StillWaiting()
+                | scheduler.AllowReuse()
             ):
                 if application := self.applications.get(message.application):
                     application.master.heard_from_scheduler(message)

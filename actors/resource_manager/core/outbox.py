@@ -238,7 +238,6 @@ class ContainerClosed(Entry, frozen=True):
     report: ContainerEnded
     application: AppSummary
     key: AskKey
-    allocation: int
     seconds: float
     is_stopping: bool
 

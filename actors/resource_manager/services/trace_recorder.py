@@ -29,16 +29,19 @@ _ENTRIES_PER_STAGE = 8
 log = Log(__name__)
 
 
+_Run = tuple[int, int, int]  # The manager's epoch, the application's attempt, and a number within those.
+
+
 @dataclass(slots=True)
 class _JobNotes:
     """What is known of one job so far.
 
-    `stages` has the seconds of each run, by kind and size of task. Runs are numbered by their grants.
+    `stages` has the seconds of each run, by kind and size of task. Runs sort by their grants.
     """
 
     application: AppSummary | None = None
-    stages: dict[tuple[str, Resource], dict[int, float]] = field(default_factory=dict)
-    interrupted: set[int] = field(default_factory=set)
+    stages: dict[tuple[str, Resource], dict[_Run, float]] = field(default_factory=dict)
+    interrupted: set[_Run] = field(default_factory=set)
     after: list[str] = field(default_factory=list)
     key: AskKey | None = None
     master: Resource | None = None
@@ -109,7 +112,8 @@ class TraceRecorder:
         if key.for_master:
             notes.master, notes.master_seconds = key.resource, seconds
             return
-        run = entry.allocation if key.copies == 1 else (report.container.numbers[-1] - 1) // key.copies
+        *_, attempt, number = report.container.numbers
+        run = report.container.epoch, attempt, (number - 1) // key.copies
         # The simulator makes preemptions of its own, and its nodes are never lost.
         if exit_status in (ExitStatus.PREEMPTED, ExitStatus.ABORTED) and not entry.is_stopping:
             notes.interrupted.add(run)

@@ -28,7 +28,7 @@ from aioyarn.protocols.messages.node import ContainerUpdates, EndsSaved, Health,
 from aioyarn.protocols.messages.scheduler import AllocationsUse
 from aioyarn.protocols.records import ContainerEnded
 from aioyarn.protocols.saved import EVERY_OWNER
-from aioyarn.protocols.states import CANNOT_START, ContainerState, ExitStatus
+from aioyarn.protocols.states import CANNOT_START, NODE_FAILURE, ContainerState, ExitStatus
 
 _ACKNOWLEDGE_SECONDS = 0.1
 
@@ -42,14 +42,24 @@ class ContainerTracker:
     def fire(self, container: RMContainer, event: RMContainerEvent, detail: object = None) -> None:
         """Apply an event that may complete the container, and release it if so."""
         for report in container.fire(event, detail):
+            if container.is_queued:
+                report = self._settle_queued(container, report)
             self._release(container, container.charge_last(report, event is not RMContainerEvent.FINISHED))
+
+    def _settle_queued(self, container: RMContainer, report: ContainerEnded) -> ContainerEnded:
+        """Have a queued container's end count for its task, unless its turn never came."""
+        has_failed = report.exit_status in (CANNOT_START, NODE_FAILURE)
+        if report.exit_code is None and not report.stdout.is_lost and not has_failed:
+            return container.unused_report()
+        if not self._applications.is_stopping:
+            self._applications.look_up(container.owner.id).master.queued_container_ran(container, report)
+        return report
 
     def _release(self, container: RMContainer, report: ContainerEnded) -> None:
         application = self._applications.look_up(container.owner.id)
         is_stopping, seconds = self._applications.is_stopping, self._outbox.now - container.granted_at
         del container.node.containers[container.id]
-        grant = container.key, container.allocation
-        self._outbox.add(ContainerClosed(report, application.summary(), *grant, seconds, is_stopping))
+        self._outbox.add(ContainerClosed(report, application.summary(), container.key, seconds, is_stopping))
         if is_stopping:
             # The cluster is stopping, so only save the container's end. The application is told of it at the
             # next start, and its clients get `ClusterClosed` now.

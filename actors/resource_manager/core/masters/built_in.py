@@ -153,11 +153,10 @@ class BuiltInMaster(JobRecord):
         app = self._app
         match effect:
             case effects.Start(container, context, launch, variables, timeout):
-                size = app.containers[container].resource
-                app.containers[container].kill_grace = launch.kill_grace or 0
-                order = LaunchContainer(
-                    container, app.user, size, context, variables, launch, timeout=timeout
-                )
+                own = app.containers[container]
+                own.kill_grace = launch.kill_grace or 0
+                what = container, app.user, own.resource, context, variables, launch
+                order = LaunchContainer(*what, timeout=timeout, places=own.places)
                 if app.confinement is not None:
                     order = node_orders.confined(order, app, self._replicas, self.work_folder)
                 app.launch(order)
@@ -310,7 +309,7 @@ class BuiltInMaster(JobRecord):
         self._is_restored, self._is_waiting = True, not app.containers
         if self._is_waiting and app.machine.public_state is ApplicationState.RUNNING and not self.in_slots:
             app.fire(RMAppEvent.TASK_LOST)
-        job.restore(rows, app.containers)
+        job.restore(rows, [name for name, each in app.containers.items() if not each.is_queued])
         self._carry_out_effects()
         self._wait_for_submitters(submission)
         if app.is_ending:
@@ -399,10 +398,13 @@ class BuiltInMaster(JobRecord):
         return not self._app.machine.ended
 
     def granted(self, grant: Granted, node: RMNode) -> None:
-        container, self._is_waiting = self._app.new_container(grant, node), False
+        container, self._is_waiting = self._new_container(grant, node), False
         if (job := self._current_job()) and grant.key.task is not None:
             job.granted(grant.key.task, container.id, node.id)
             self._carry_out_effects()
+
+    def _new_container(self, grant: Granted, node: RMNode) -> RMContainer:
+        return self._app.new_container(grant, node)
 
     def heard_from_scheduler(self, message: SchedulerNews) -> None:
         if isinstance(message, StillWaiting):

@@ -5,15 +5,18 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from aioyarn.actors.jobs.master import Master
-from aioyarn.actors.jobs.sweep import SweepMaster
 from aioyarn.actors.jobs.sweep_reader import SweepReader
 from aioyarn.actors.jobs.sweep_results import SweepResults
+from aioyarn.actors.jobs.sweep_reuse import ReusingSweepMaster
 from aioyarn.actors.jobs.task_pages import page_of
 from aioyarn.actors.resource_manager.core.events import Caller, ConnectionId, JobChanged, Withdrawal
 from aioyarn.actors.resource_manager.core.masters.built_in import BuiltInMaster
+from aioyarn.actors.resource_manager.core.masters.container_reuse import ContainerReuse
 from aioyarn.actors.resource_manager.core.masters.submitters import Submitter
+from aioyarn.actors.resource_manager.core.model.app_master import SchedulerNews
 from aioyarn.actors.resource_manager.core.model.rm_app import RMApp
-from aioyarn.actors.resource_manager.core.model.rm_node import Nodes
+from aioyarn.actors.resource_manager.core.model.rm_container import NO_ALLOCATION, RMContainer
+from aioyarn.actors.resource_manager.core.model.rm_node import Nodes, RMNode
 from aioyarn.actors.resource_manager.core.outbox import Outbox, Soon
 from aioyarn.protocols.errors import InvalidState
 from aioyarn.protocols.jobs import Attempt, JobSpec
@@ -28,8 +31,10 @@ from aioyarn.protocols.messages.client import (
     TaskCall,
 )
 from aioyarn.protocols.messages.monitor import DescribeTasks
-from aioyarn.protocols.messages.scheduler import TASK
+from aioyarn.protocols.messages.scheduler import TASK, AllowReuse, Granted
+from aioyarn.protocols.records import ContainerEnded
 from aioyarn.protocols.saved import Rows, SavedAttempt, SavedOutcome, SavedSubmission
+from aioyarn.protocols.states import ContainerState, ExitStatus
 from aioyarn.protocols.tasks import TaskPage
 from aioyarn.protocols.usage import NO_USAGE
 from aioyarn.protocols.wire import Message
@@ -50,7 +55,8 @@ class BuiltInSweep(BuiltInMaster):
     ) -> None:
         self._previous = previous
         self._results: SweepResults = previous._results if previous else SweepResults(spec.key is not None)
-        self._sweep = SweepMaster(application.id, spec, self._results)
+        self._sweep = ReusingSweepMaster(application.id, spec, self._results)
+        self._reuse = ContainerReuse(outbox, nodes, application, self._sweep)
         self._readers: dict[tuple[ConnectionId, int], SweepReader] = {}
         self._feeding: set[SweepReader] = set()  # Those whose last feed is not answered yet.
         self._held_bytes = 0  # Of its commands and results, as of the last feed.
@@ -82,6 +88,7 @@ class BuiltInSweep(BuiltInMaster):
 
     def resume(self, submission: SavedSubmission, rows: Rows) -> None:
         self._sweep.has_finished = self._app.machine.ended
+        self._reuse.restore()
         super().resume(submission, rows)
 
     def _wait_for_submitter(self, ticket: str | None) -> None:
@@ -102,6 +109,69 @@ class BuiltInSweep(BuiltInMaster):
         env = self._sweep.spec.context.env
         own = _BYTES_PER_SWEEP + sum(map(len, (*env, *env.values())))
         return own + self._results.size + self._results.ended_tasks.size()
+
+    # Container reuse.
+
+    def heard_from_scheduler(self, message: SchedulerNews) -> None:
+        if isinstance(message, AllowReuse):
+            self._reuse.allow(message.is_allowed)
+        else:
+            super().heard_from_scheduler(message)
+
+    def _new_container(self, grant: Granted, node: RMNode) -> RMContainer:
+        container = super()._new_container(grant, node)
+        self._reuse.granted(container)
+        return container
+
+    def granted(self, grant: Granted, node: RMNode) -> None:
+        super().granted(grant, node)
+        self._reuse.queue_more(node)
+        if self._sweep.effects:
+            self._carry_out_effects()
+
+    def container_entered(self, container: RMContainer, state: ContainerState) -> None:
+        if not container.is_queued:
+            super().container_entered(container, state)
+        elif self._start_if_running(container):
+            self._carry_out_effects()
+
+    def _start_if_running(self, container: RMContainer) -> bool:
+        """Count a queued container's task as running, once it has both a process and an allocation."""
+        is_running = any(state is ContainerState.RUNNING for state, _ in container.entered)
+        if is_running and container.has_allocation:
+            self._start_queued(container)
+            self._sweep.running(container.id)
+        return not container.is_queued
+
+    def _start_queued(self, container: RMContainer) -> None:
+        container.is_queued = False
+        container.save()
+        self._sweep.now = container.granted_at
+        self._sweep.queued_task_started(container.id, container.node.id)
+        self._sweep.now = self._outbox.now
+
+    def queued_container_ran(self, container: RMContainer, report: ContainerEnded) -> None:
+        if not container.has_allocation:
+            container.take_turn(NO_ALLOCATION, report.finished_at or self._outbox.now)
+        self._start_queued(container)
+        self._carry_out_effects()
+
+    def reuses_allocation(self, container: RMContainer) -> bool:
+        if (heir := self._reuse.pass_on(container)) is None:
+            return not container.has_allocation
+        self._start_if_running(heir)
+        # The scheduler waits for a preempted allocation, whichever container has it by now.
+        if (kill := container.kill_order) and kill.exit_status == ExitStatus.PREEMPTED:
+            self._sweep.preempted(heir.id, kill.diagnostics)
+        return True
+
+    def container_ended(self, container: RMContainer, report: ContainerEnded) -> None:
+        if job := self._current_job():
+            job.ended(report)
+            self._reuse.queue_more(container.node)
+            self._carry_out_effects()
+        else:
+            self._app.changed()
 
     # Reports.
 

@@ -15,6 +15,7 @@ from aioyarn.protocols.messages.files import SentFile
 from aioyarn.protocols.messages.monitor import DescribeTasks
 from aioyarn.protocols.messages.node import Health
 from aioyarn.protocols.messages.scheduler import (
+    AllowReuse,
     AskKey,
     AskRefused,
     AsksUpdated,
@@ -28,7 +29,7 @@ from aioyarn.protocols.states import ContainerState
 from aioyarn.protocols.tasks import TaskPage
 from aioyarn.protocols.wire import Message
 
-SchedulerNews = AsksUpdated | AskRefused | PreemptionWarning | StillWaiting
+SchedulerNews = AsksUpdated | AskRefused | PreemptionWarning | StillWaiting | AllowReuse
 
 
 class AppMaster(ABC):
@@ -163,6 +164,13 @@ class AppMaster(ABC):
 
     @abstractmethod
     def container_ended(self, container: RMContainer, report: ContainerEnded) -> None: ...
+
+    def queued_container_ran(self, container: RMContainer, report: ContainerEnded) -> None:  # noqa: B027
+        """A container that still `is_queued` has ended, and may have run. `container_ended` follows."""
+
+    def reuses_allocation(self, container: RMContainer) -> bool:
+        """Pass an ended container's allocation on, if it can be. Return False if it is to be released."""
+        return False
 
     def health_changed(self, health: Health) -> None:  # noqa: B027
         """The node has reported the health of a service's process."""

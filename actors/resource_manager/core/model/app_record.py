@@ -167,6 +167,10 @@ class AppRecord:
         has_one_task = self.master.has_one_task
         return AppSummary(self.id, self.user, self.queue, self.priority, self.submitted_at, has_one_task)
 
+    def placed_containers(self) -> list[RMContainer]:
+        """Return its containers but for those that are queued without an allocation, which hold nothing."""
+        return [each for each in self.containers.values() if each.has_allocation]
+
     def usage_so_far(self) -> ApplicationUsage:
         """Return `usage`, which is that of its ended containers, with that of the live ones added."""
         usage = replace(self.usage)
@@ -197,7 +201,7 @@ class AppRecord:
             current_attempt_id=AttemptId.of(self.id, self.attempt_number) if self.attempt_number else None,
             tracking_url=master.tracking_url,
             unmanaged=master.unmanaged,
-            containers=len(self.containers),
+            containers=len(self.placed_containers()),
             submitted_at=self.submitted_at,
             finished_at=self.finished_at,
         )

@@ -22,12 +22,14 @@ from aioyarn.protocols.details import ApplicationUsage
 from aioyarn.protocols.errors import YarnError
 from aioyarn.protocols.ids import ApplicationId, ContainerId, NodeId
 from aioyarn.protocols.limits import QueuePolicy
+from aioyarn.protocols.messages.launcher import Places
 from aioyarn.protocols.messages.node import (
     LOST_NODE,
     KillContainer,
     LaunchContainer,
     NodeCommand,
     SetLifetime,
+    WithdrawContainer,
 )
 from aioyarn.protocols.messages.scheduler import AskKey, Granted
 from aioyarn.protocols.output import Output
@@ -43,6 +45,7 @@ from aioyarn.protocols.usage import NO_USAGE, Usage
 KILLED_BY_RM = "Container Killed by ResourceManager"
 PREEMPTED = "Container preempted by scheduler"
 KEPT_TRANSITIONS = 50
+NO_ALLOCATION = 0  # The scheduler counts from 1, and recovered allocations are negative.
 _KEPT_CHARACTERS = 1000
 
 
@@ -110,7 +113,9 @@ class RMContainer:
     """One allocation on one node.
 
     Attributes:
-        allocation: The scheduler's number for it.
+        allocation: The scheduler's number for it. A queued container has none until another passes it on.
+        is_queued: Whether it was launched to wait for its turn, and its task does not count as started yet.
+        places: What its launch says about the containers with which it takes turns, if any.
         version: How many times it has been resized.
         entered: The latest states of the node's own machine, with when we heard of each.
         has_started: Whether its node is known to have had it. This still matters while it is KILLING.
@@ -122,6 +127,7 @@ class RMContainer:
         *("meter", "_launch_order", "_node_session", "_outbox", "_was_launched", "allocation"),
         *("diagnostics", "entered", "exit_status", "finished_at", "granted_at", "has_started", "id", "key"),
         *("kill_grace", "kill_order", "label", "node", "owner", "resource", "slots", "state", "version"),
+        *("_queued_at", "is_queued", "places"),
     )
 
     def __init__(
@@ -135,6 +141,9 @@ class RMContainer:
         self.resource, self.label, self.slots = grant.resource, grant.label, grant.slots
         self.version = 0
         self.granted_at = outbox.now
+        self.is_queued = grant.allocation == NO_ALLOCATION
+        self._queued_at = outbox.now if self.is_queued else None
+        self.places: Places | None = None
         self.entered: list[tuple[ContainerState, float]] = []
         self.has_started = False
         self.kill_order: KillContainer | None = None
@@ -162,9 +171,10 @@ class RMContainer:
     ) -> Self:
         """Rebuild a container from its row. If it was ours to launch, assume that the order went out."""
         key = AskKey(saved.resource, saved.attempt, saved.request_id, saved.priority, saved.for_master)
+        allocation = allocation if saved.has_allocation else NO_ALLOCATION
         grant = Granted(owner.id, key, allocation, node.id, saved.resource, saved.label, slots=saved.slots)
         self = cls(outbox, id, owner, node, grant)
-        self.granted_at = saved.granted_at
+        self.granted_at, self.is_queued, self._queued_at = saved.granted_at, saved.is_queued, None
         charged_until = saved.charged_until or saved.granted_at
         self.meter = UsageMeter(owner.meters.ledger, owner, charged_until, saved.charged)
         if saved.report is not None:  # It has ended, and so nothing more is to be charged for it.
@@ -240,12 +250,44 @@ class RMContainer:
             self.id, self.node.id, self.resource, key.priority, key.request_id, self.version, token
         )
 
+    # Queued containers, which `masters/container_reuse.py` explains.
+
+    @property
+    def has_allocation(self) -> bool:
+        return self.allocation != NO_ALLOCATION
+
+    def take_turn(self, allocation: int, at: float) -> None:
+        """Take over the allocation of a container that ended at that time."""
+        self.allocation, self.granted_at = allocation, max(self.granted_at, at)
+        self.meter.start_again(self.granted_at)
+        self.save()
+
+    def withdraw(self) -> None:
+        """End it if it is still waiting for its turn."""
+        if self.state is RMContainerState.ALLOCATED:
+            self.kill(ExitStatus.KILLED_BY_APPMASTER, NOT_NEEDED)
+        else:
+            self.node.send(WithdrawContainer(self.id))
+
+    def unused_report(self) -> ContainerEnded:
+        return ContainerEnded(self.id, ExitStatus.KILLED_BY_APPMASTER, NOT_NEEDED)
+
+    def _backdated(self, report: ContainerEnded, ended_at: float) -> ContainerEnded:
+        """Charge for the time that it ran before we heard that its turn had come."""
+        assert self._queued_at is not None
+        started_at = max(self._queued_at, ended_at - report.run_seconds)
+        if started_at >= self.granted_at:
+            return report
+        self.meter.charge_earlier(self.resource, started_at, self.granted_at)
+        self.granted_at = started_at
+        return replace(report, started_at=started_at)
+
     # Accounting.
 
     @property
     def is_unused(self) -> bool:
-        """Whether its job had no task for it when it was granted, and gave it straight back."""
-        return self.kill_order is not None and self.kill_order.diagnostics == NOT_NEEDED
+        """Whether it is queued, or its job had no task for it and gave it straight back."""
+        return self.is_queued or (self.kill_order is not None and self.kill_order.diagnostics == NOT_NEEDED)
 
     @property
     def _is_free(self) -> bool:
@@ -283,6 +325,8 @@ class RMContainer:
         self.meter.take(report.measured)
         is_held_until_now = not (is_lost or self._is_free) and self.finished_at is None
         self.meter.charge(self.resource, now if is_held_until_now else self._known_until())
+        if is_held_until_now and self._queued_at is not None:
+            report = self._backdated(report, now)
         self.finished_at = now
         self.owner.meters.discard(self)
         return replace(report, finished_at=now, usage=self.meter.charged)
@@ -326,6 +370,8 @@ class RMContainer:
             report=report,
             charged=self.meter.charged,
             charged_until=self.meter.charged_until,
+            is_queued=self.is_queued,
+            has_allocation=self.has_allocation,
         )
 
     # The table's conditions.
@@ -341,6 +387,9 @@ class RMContainer:
 
     def _may_have_started(self, _: None) -> bool:
         return self.has_started or self._was_launched
+
+    def _waits_for_turn(self, _: None) -> bool:
+        return self.is_queued
 
     # The table's actions.
 
@@ -385,6 +434,9 @@ class RMContainer:
         self._launch_order = None
         return (report,)
 
+    def _give_up(self, _: None) -> _Effects:
+        return self._finish(self.unused_report())
+
     def _lose(self, _: None) -> _Effects:
         output = Output(is_lost=self._may_have_started(None))
         return self._finish(ContainerEnded(self.id, ExitStatus.ABORTED, LOST_NODE, None, output, output))
@@ -411,6 +463,9 @@ TABLE: TransitionTable[RMContainerState, RMContainerEvent] = TransitionTable(
     # A node that only lost its connection lacks a LAUNCHED container because the order never arrived.
     Rule([_S.RUNNING], _E.MISSING_AFTER_RECONNECT, _S.COMPLETED, _C._lose),
     Rule([_S.KILLING], _E.MISSING_AFTER_RECONNECT, _S.COMPLETED, _C._lose, when=_C._had_started),
+    # A queued container's order is never sent late, since the node's free places may have changed.
+    Rule(_STARTING, _E.MISSING_AFTER_RECONNECT, _S.COMPLETED, _C._give_up, when=_C._waits_for_turn),
+    Rule([_S.ALLOCATED], _E.MISSING_AFTER_RESTART, _S.COMPLETED, _C._give_up, when=_C._waits_for_turn),
     # A node that has restarted may have run it, so it is never launched again.
     Rule([_S.LAUNCHED, _S.RUNNING], _E.MISSING_AFTER_RESTART, _S.COMPLETED, _C._lose),
     Rule([_S.KILLING], _E.MISSING_AFTER_RESTART, _S.COMPLETED, _C._lose, when=_C._may_have_started),

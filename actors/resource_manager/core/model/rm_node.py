@@ -89,7 +89,7 @@ class RMNode:
         self.connection: ConnectionId | None = None
         self.registering: PendingRegistration | None = None
         self.next_registration: PendingRegistration | None = None
-        self.is_closing = self.in_process = self.in_scheduler = False
+        self.is_closing = self.in_process = self.in_scheduler = self.takes_queued = False
         self.scheduler_calls = 0
         self.has_ended_containers = self.will_return = False
         self.serial = (0, 0)
@@ -151,9 +151,14 @@ class RMNode:
         flags = self.is_relabelled, is_draining, self.is_durable
         return SavedNode(*facts, *flags, self.session, self.key_generation, self.can_confine)
 
+    def placed_containers(self) -> list[RMContainer]:
+        """Return its containers but for those that are queued without an allocation, which hold nothing."""
+        return [each for each in self.containers.values() if each.has_allocation]
+
     def report(self) -> NodeReport:
-        sizes = [each.resource for each in self.containers.values() if each.label not in SLOT_POOLS]
-        own, used, count = self.settings, Resource.total(sizes), len(self.containers)
+        containers = self.placed_containers()
+        sizes = [each.resource for each in containers if each.label not in SLOT_POOLS]
+        own, used, count = self.settings, Resource.total(sizes), len(containers)
         if used.resources:  # The cluster's shared resources are no part of a node.
             offered = own.capability.resources
             used = Resource(
@@ -195,6 +200,7 @@ class RMNode:
 
     def _begin_registration(self, request: RegisterNode) -> _Effects:
         self.serial, self.in_process = request.serial, request.in_process
+        self.takes_queued = request.takes_queued
         self.health_report = ""  # The node says it again once it is accepted.
         self.has_ended_containers = self.is_closing = self.will_return = False
         return ()

@@ -101,6 +101,10 @@ class UsageMeter:
         self.charged_until = until
         return True
 
+    def charge_earlier(self, size: Resource, start: float, end: float) -> None:
+        """Charge for a time before the meter began."""
+        self._enter(start, end, self._figures(size, end - start))
+
     def _enter(self, start: float, end: float, figures: Figures) -> None:
         payer = self.payer
         self._ledger.charge(payer.user, payer.queue, payer.metadata, start, end, figures)

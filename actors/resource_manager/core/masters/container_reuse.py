@@ -1,0 +1,121 @@
+"""Lets a sweep of short tasks keep its allocations from one task to the next, as Tez reuses containers.
+
+While the scheduler allows it (`scheduler/reuse.py`), the sweep launches one *queued* container on a node for
+each allocation that it holds there. The launcher starts the oldest as soon as a process of the sweep exits
+(`launcher/queued_spawns.py`). When we hear of that exit, we pass the ended container's allocation to the
+oldest queued one. So the scheduler, the store and the links are no longer between two tasks.
+
+An allocation is released only when no container on its node is without one. That is why a node never runs
+more than has been granted on it, in whatever order the reports arrive.
+"""
+
+from dataclasses import dataclass, field
+
+from aioyarn.actors.jobs.sweep_reuse import ReusingSweepMaster
+from aioyarn.actors.resource_manager.core.model.rm_app import RMApp
+from aioyarn.actors.resource_manager.core.model.rm_container import NO_ALLOCATION, ContainerHost, RMContainer
+from aioyarn.actors.resource_manager.core.model.rm_node import Nodes
+from aioyarn.actors.resource_manager.core.outbox import Outbox
+from aioyarn.protocols.messages.launcher import Places
+from aioyarn.protocols.messages.scheduler import Granted, RequestReuse
+
+
+@dataclass(eq=False, slots=True)
+class _Group:
+    """The sweep's containers that take turns on one node.
+
+    Attributes:
+        first: The container that began the group. The others have its size, and its id names their `Places`.
+        holders: Those that have an allocation, and that the launcher counts under that name.
+        waiting: The queued ones that have no allocation yet, oldest first.
+    """
+
+    first: RMContainer
+    holders: set[RMContainer] = field(default_factory=set)
+    waiting: dict[RMContainer, None] = field(default_factory=dict)
+
+
+class ContainerReuse:
+    """The caller must carry out the sweep's effects after `queue_more`."""
+
+    def __init__(self, outbox: Outbox, nodes: Nodes, application: RMApp, sweep: ReusingSweepMaster) -> None:
+        self._outbox = outbox
+        self._nodes = nodes
+        self._app = application
+        self._sweep = sweep
+        self._groups: dict[ContainerHost, _Group] = {}
+        self._has_asked = self._is_allowed = False
+
+    def restore(self) -> None:
+        """Find the containers that an earlier resource manager has queued."""
+        for container in self._app.containers.values():
+            if not container.has_allocation:
+                self._group_for(container).waiting[container] = None
+
+    def _group_for(self, container: RMContainer) -> _Group:
+        return self._groups.get(container.node) or self._groups.setdefault(container.node, _Group(container))
+
+    def allow(self, is_allowed: bool) -> None:
+        """Take the scheduler's `AllowReuse`."""
+        self._is_allowed, self._has_asked = is_allowed, is_allowed
+        for container in self._app.containers.values() if not is_allowed else ():
+            if container.is_queued:
+                container.withdraw()
+
+    def granted(self, container: RMContainer) -> None:
+        """Have a container from the scheduler take part, if the task that it is about to get can."""
+        if self._is_allowed and container.key == self._app.master.needs[0] and self._sweep.can_queue():
+            group = self._group_for(container)
+            if _are_alike(container, group.first):
+                group.holders.add(container)
+                container.places = Places(group.first.id, len(group.holders), is_queued=False)
+
+    def queue_more(self, host: ContainerHost) -> None:
+        """Queue tasks on a node until one waits for each of the group's allocations."""
+        if not self._has_asked and self._sweep.can_queue():
+            self._has_asked = True
+            self._outbox.add(RequestReuse(self._app.id))
+        group = self._groups.get(host)
+        if group is None or not self._is_allowed or host.connection is None:
+            return
+        app, first, node = self._app, group.first, self._nodes.known[host.key]
+        if not (node.takes_queued and node.in_scheduler and node.settings.label == first.label):
+            return
+        grant = Granted(
+            app.id,
+            app.master.needs[0],
+            NO_ALLOCATION,
+            node.id,
+            first.resource,
+            first.label,
+            policy=app.policy,
+        )
+        while len(group.waiting) < len(group.holders) and self._sweep.can_queue():
+            container = app.new_container(grant, node)
+            container.places = Places(first.id, len(group.holders), is_queued=True)
+            group.waiting[container] = None
+            self._sweep.queue(container.id)
+
+    def pass_on(self, ended: RMContainer) -> RMContainer | None:
+        """Forget an ended container, and return the one that has taken its allocation, if any has."""
+        if (group := self._groups.get(ended.node)) is None:
+            return None
+        group.holders.discard(ended)
+        group.waiting.pop(ended, None)
+        heir = (
+            next(iter(group.waiting), None)
+            if ended.has_allocation and _are_alike(ended, group.first)
+            else None
+        )
+        if heir is not None:
+            del group.waiting[heir]
+            heir.take_turn(ended.allocation, ended.finished_at or self._outbox.now)
+            if heir.places is not None:  # A restored container has none: it was queued under another name.
+                group.holders.add(heir)
+        if not group.holders and not group.waiting:
+            del self._groups[ended.node]
+        return heir
+
+
+def _are_alike(one: RMContainer, other: RMContainer) -> bool:
+    return one.resource == other.resource and one.label == other.label
