@@ -293,7 +293,9 @@ class NodeManager(Actor):
         self._gpus.hold(launch.container, launch.variables.get(VISIBLE_GPUS, "").split(","))
         self._open(launch, checkpoint.packed())
         # A SCHEDULED container enters RUNNING by itself, when the launcher replays its `Spawned`.
-        if checkpoint.machine.state is not ContainerState.SCHEDULED:
+        # A queued one may have been killed before its turn, and its end then shows that it never ran.
+        was_queued = launch.places is not None and launch.places.is_queued
+        if checkpoint.machine.state is not ContainerState.SCHEDULED and not was_queued:
             self._reporter.entered(launch.container, [ContainerState.RUNNING])
 
     def _open(self, launch: node.LaunchContainer, checkpoint: bytes | None = None) -> None:

@@ -233,6 +233,15 @@ class Sweep(Activity):
         check(is_whole or self.cancel_after is not None, f"{self.work.name} yields only {indexes}")
 
 
+class LongSweep(Sweep):
+    """A sweep with more tasks than the cluster has room for, so that it may reuse its containers."""
+
+    def __init__(self, world, name, random):
+        super().__init__(world, name, random)
+        self.work.seconds, self._pause = random.choice([0.5, 1, 3]), 0
+        self._tasks = [str(index) for index in range(random.randint(15, 35))]
+
+
 class EndlessActivity(Activity):
     """An activity whose application never ends without its client, so the next client kills that."""
 

@@ -23,7 +23,7 @@ _WEIGHTS = {
 }
 _EXIT_SECONDS = 60
 _HEALTH_SECONDS = 15  # Time for a node to look at its disk, and to replace a link that has fallen silent.
-_ROWS_OF_UNFINISHED_WORK = (saved.SavedContainer, saved.SavedRun, saved.SavedCompletion, saved.SavedNamedTask)
+_ROWS_OF_UNFINISHED_WORK = (saved.SavedContainer, saved.SavedRun, saved.SavedCompletion, saved.SavedNamedTask, saved.SavedQueuedTask)
 
 
 class ClientMachine(Machine):
@@ -48,6 +48,8 @@ class Workload:
         ]
         self.activities = {machine: [] for machine in (*self.clients, world.manager)}
         kinds = random.choices(list(_WEIGHTS), list(_WEIGHTS.values()), k=random.randint(3, 8))
+        if (choice := world.random_for("long sweep")).random() < 0.2:  # It must often be the only one to ask.
+            kinds[choice.randint(0, 2) :] = [activities.LongSweep]
         kinds += [activities.ChangeQueues] * (random.random() < 0.25)
         self.all = [
             kind(world, f"{kind.__name__.lower()}-{number}", world.random_for(f"activity {number}"))
