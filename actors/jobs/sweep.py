@@ -200,7 +200,11 @@ class SweepMaster(Master):
 
     def has_room(self, reader: SweepReader) -> bool:
         """Return whether this client may feed more commands."""
-        return len(self._tasks) - self._running <= SWEEP_LOW_WATER and len(reader.unread) <= SWEEP_LOW_WATER
+        return self._unsent_tasks() <= SWEEP_LOW_WATER and len(reader.unread) <= SWEEP_LOW_WATER
+
+    def _unsent_tasks(self) -> int:
+        """Return how many unfinished tasks are at no node."""
+        return len(self._tasks) - self._running
 
     def read(self, reader: SweepReader) -> list[TaskResult]:
         """Return as many of the client's unread results as fit in one answer."""

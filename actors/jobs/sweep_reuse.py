@@ -23,6 +23,10 @@ from aioyarn.protocols.states import ExitStatus, Reason
 # first that is longer or that comes back unstarted.
 SHORT_SECONDS = 0.05
 SHORT_RUNS_BEFORE_QUEUEING = 16
+# A node gets about this much work ahead, so that it can report many ends at once and still not run dry.
+SECONDS_AHEAD = 0.04
+_MAX_TASKS_AHEAD = 8
+_WEIGHT_OF_LAST_RUN = 0.1
 
 
 class ReusingSweepMaster(SweepMaster):
@@ -32,6 +36,12 @@ class ReusingSweepMaster(SweepMaster):
         super().__init__(job, spec, stored)
         self._queued: dict[ContainerId, SweepTask] = {}
         self._short_runs = 0
+        self._mean_seconds = 0.0
+
+    @property
+    def tasks_ahead(self) -> int:
+        """How many tasks to queue for each allocation."""
+        return max(1, int(SECONDS_AHEAD / max(self._mean_seconds, SECONDS_AHEAD / _MAX_TASKS_AHEAD)))
 
     def can_queue(self) -> bool:
         """Return whether the next task is worth queueing at a node, and needs nothing there but a place."""
@@ -91,6 +101,7 @@ class ReusingSweepMaster(SweepMaster):
             return
         if report.container in self._runs:
             self._short_runs = self._short_runs + 1 if report.run_seconds < SHORT_SECONDS else 0
+            self._mean_seconds += _WEIGHT_OF_LAST_RUN * (report.run_seconds - self._mean_seconds)
         super().ended(report)
 
     def _take_back(self, task: SweepTask) -> None:
@@ -104,6 +115,9 @@ class ReusingSweepMaster(SweepMaster):
             self._finish_stopped()
 
     # What queued tasks change in the base class.
+
+    def _unsent_tasks(self) -> int:
+        return super()._unsent_tasks() - len(self._queued)
 
     def undelivered_containers(self) -> Collection[ContainerId]:
         return {*super().undelivered_containers(), *self._queued}

@@ -305,7 +305,7 @@ class NodeManager(Actor):
         actor = ContainerActor(self, opening, self._launcher, self._localizer, self._bus)
         own_grace = (launch.job and launch.job.kill_grace) or 0
         self._containers[launch.container] = LiveContainer(
-            LocalLink(actor), own_grace, self.system.clock.now()
+            LocalLink(actor), own_grace, self.system.clock.now(), launch.places is not None
         )
         self._reporter.opened(launch.container)
 
@@ -355,7 +355,7 @@ class NodeManager(Actor):
             )
             self._masters.remember_end(container, status)
         self._reporter.entered(container, finished.states)
-        self._report_end(report, finished.exited_at)
+        self._report_end(report, finished.exited_at, live.takes_turns)
         self._logs.close(report, finished.log_bytes)
         # Requests that the container never got to are handled again, now as requests about an ended one.
         for request, call in live.requests.values():
@@ -363,9 +363,11 @@ class NodeManager(Actor):
         if self.is_handing_over:
             self._stop_once_done(self.system.clock.now())
 
-    def _report_end(self, report: ContainerEnded, exited_at: float | None = None) -> None:
+    def _report_end(
+        self, report: ContainerEnded, exited_at: float | None = None, is_dated: bool = False
+    ) -> None:
         self._ports.release(report.container)
-        self._reporter.ended(report, exited_at)
+        self._reporter.ended(report, exited_at, is_dated)
         self._updater.flush_soon()
 
     @handles(ChildFailed)

@@ -51,11 +51,15 @@ UNAUTHORIZED = "Unauthorized request to start container."
 
 
 class LiveContainer(Struct):
-    """The link to a container, and the masters' requests that it has yet to answer, by request id."""
+    """The link to a container, and the masters' requests that it has yet to answer, by request id.
+
+    One that `takes_turns` was launched with `Places`.
+    """
 
     link: LocalLink
     kill_grace: float
     opened_at: float
+    takes_turns: bool
     requests: dict[int, tuple[master.ContainerCall[Any], Call]] = {}
 
 

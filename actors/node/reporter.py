@@ -58,7 +58,10 @@ class Reporter:
     def usage_changed(self, container: ContainerId, measured: Measured) -> None:
         self._measured[container] = self._updates.measured[container] = measured
 
-    def ended(self, report: ContainerEnded, exited_at: float | None = None) -> None:
+    def ended(self, report: ContainerEnded, exited_at: float | None = None, is_dated: bool = False) -> None:
+        """With `is_dated`, its age is sent however small, since another container has started at its end."""
+        if is_dated and exited_at is not None:
+            self._updates.ages[report.container] = max(0.0, time.time() - exited_at)
         self._memory.pop(report.container, None)
         self._measured.pop(report.container, None)
         self._health.pop(report.container, None)

@@ -19,6 +19,7 @@ from aioyarn.actors.scheduler.usage import UsageRecorder
 from aioyarn.protocols.errors import Rejected, YarnError
 from aioyarn.protocols.messages import scheduler as messages
 from aioyarn.protocols.messages.scheduler import ErrorRecord, FromScheduler
+from aioyarn.protocols.records import ANY
 
 # A master's allocate call is answered after this many batches of grants at most. The rest come with its next.
 _BATCHES_BEFORE_AN_ANSWER = 4
@@ -158,8 +159,11 @@ class Scheduler(Actor):
     def _add_asks(self, message: messages.AddAsks) -> None:
         application = self._engine.applications[message.application]
         ask = application.asks.get(message.key)
-        row = messages.AskRow(message.key, message.count + (ask.count if ask else 0))
-        asks.set_row(self._engine, application, row, message.size)
+        count = message.count + (ask.count if ask else 0)
+        if ask is not None and message.count < 0 and count > len(ask.reservations):
+            ask.set_row(ANY, count, relax_locality=True)  # It keeps its place, so the engine need not look.
+        else:
+            asks.set_row(self._engine, application, messages.AskRow(message.key, count), message.size)
         self._grants.schedule_pass()
 
     @handles(messages.AddCheckedAsks)

@@ -141,7 +141,7 @@ class ContainerUpdates(NodeUpdate, frozen=True):
 
     `memory` has the MiB that running containers use now, for those where that has changed.
     `measured` has what they have used since they started, likewise.
-    `ages` says how many seconds ago a container ended, if its report is late, as after a restart.
+    `ages` says how many seconds ago a container ended, if its report is late or it had `Places`.
     `health_report` says what is wrong with the node's disk, or is "" for nothing. It is None if unchanged.
     """
 

@@ -69,6 +69,7 @@ def _reuse_seams(random):
     return [
         (sweep_reuse, "SHORT_SECONDS", random.choice([4, 100])),
         (sweep_reuse, "SHORT_RUNS_BEFORE_QUEUEING", random.choice([0, 1])),
+        (sweep_reuse, "SECONDS_AHEAD", random.choice([0.04, 3])),
         (queued_spawns, "MAX_WAIT_SECONDS", random.choice([0.5, 5, 30])),
     ]
 

@@ -23,7 +23,13 @@ _WEIGHTS = {
 }
 _EXIT_SECONDS = 60
 _HEALTH_SECONDS = 15  # Time for a node to look at its disk, and to replace a link that has fallen silent.
-_ROWS_OF_UNFINISHED_WORK = (saved.SavedContainer, saved.SavedRun, saved.SavedCompletion, saved.SavedNamedTask, saved.SavedQueuedTask)
+_ROWS_OF_UNFINISHED_WORK = (
+    saved.SavedContainer,
+    saved.SavedRun,
+    saved.SavedCompletion,
+    saved.SavedNamedTask,
+    saved.SavedQueuedTask,
+)
 
 
 class ClientMachine(Machine):

@@ -1,8 +1,10 @@
 """The launcher's end of the socket to its host. It never blocks, so a busy host cannot hold up a kill."""
 
 import contextlib
+import math
 import selectors
 import socket
+import time
 from collections.abc import Callable
 
 from aioyarn.actors.node.launcher import processes
@@ -11,41 +13,49 @@ from aioyarn.protocols.wire import Message
 
 # From 128 KiB on, glibc would map and unmap a buffer for each read.
 _READ_BYTES = 2**16
+# A host handles a dozen exits at once in half the time that it needs for them one by one.
+_BATCH_SECONDS = 0.01
 
 
 class HostLink:
-    """Calls `on_loss` when the host hangs up or dies. While `has_unread`, `take` may have a message."""
+    """Calls `on_loss` when the host hangs up or dies. While `has_unread`, `take` may have a message.
+
+    `flush_at` is when to call `flush` even if the socket does not become writable.
+    """
 
     def __init__(
         self, selector: selectors.BaseSelector, link: socket.socket, pid: int, on_loss: Callable[[], None]
     ) -> None:
         self.is_gone = self.has_unread = self._awaits_writable = False
+        self.flush_at = math.inf
         self._selector = selector
         self._link = link
         self._on_loss = on_loss
         self._reader = codec.FrameReader()
         self._unsent = bytearray()
+        self._flushed_at = 0.0
         self._is_running = processes.watch(pid)
         link.setblocking(False)
         selector.register(link, selectors.EVENT_READ, self._read)
-
-    def has_work(self) -> bool:
-        """Return whether there is something to take or to flush without waiting for the socket."""
-        return self.has_unread or bool(self._unsent and not self._awaits_writable)
 
     def check_alive(self) -> None:
         """Call `on_loss` if the host has died. A forked child of it may still hold the socket open."""
         if not self.is_gone and not self._is_running():
             self._on_loss()
 
-    def send(self, message: Message) -> None:
-        """Queue a message for the next `flush`."""
+    def send(self, message: Message, may_wait: bool = False) -> None:
+        """Queue a message for `flush`. One that `may_wait` is not due until `_BATCH_SECONDS` after the last."""
         if not self.is_gone:
             self._unsent += codec.encode_message(message)
+            self.flush_at = min(self.flush_at, self._flushed_at + _BATCH_SECONDS if may_wait else 0)
 
-    def flush(self) -> None:
+    def flush(self, only_if_due: bool) -> None:
         if not self._unsent:
             return
+        now = time.monotonic()
+        if only_if_due and now < self.flush_at and not self._awaits_writable:
+            return
+        self._flushed_at, self.flush_at = now, math.inf
         with contextlib.suppress(OSError):  # The socket is full, or it is broken, which `_read` will notice.
             del self._unsent[: self._link.send(self._unsent)]
         if self._awaits_writable != bool(self._unsent):
@@ -75,5 +85,6 @@ class HostLink:
     def close(self) -> None:
         self.is_gone, self.has_unread = True, False
         self._unsent.clear()
+        self.flush_at = math.inf
         self._selector.unregister(self._link)
         self._link.close()

@@ -44,10 +44,21 @@ class QueuedSpawns:
         self._group_of: dict[str, _Group] = {}  # By container.
         self._deadlines: dict[_Group, float] = {}  # Of the groups in which any wait, the earliest first.
 
+    def __contains__(self, container: str) -> bool:
+        """Return whether the container has `Places`, whether it waits or runs."""
+        return container in self._group_of
+
     @property
     def due_at(self) -> float:
         """The time at which to call `withdraw_overdue`."""
         return next(iter(self._deadlines.values()), math.inf)
+
+    @property
+    def is_well_stocked(self) -> bool:
+        """Whether commands wait, and so many that no group will run dry if the host hears its news late."""
+        return bool(self._deadlines) and all(
+            len(each.waiting) > 2 * each.places for each in self._groups.values()
+        )
 
     def holds_back(self, spawn: Spawn, now: float) -> bool:
         """Take note of a new command, and return whether it must wait for `take`."""

@@ -100,7 +100,7 @@ class Launcher:
     def serve(self) -> None:
         """Run until the host is gone and no container is left."""
         while self._trees or not self._host.is_gone or not self._prepare_to_exit():
-            self._host.flush()
+            self._host.flush(only_if_due=self._queued.is_well_stocked)
             if self._host.has_unread:
                 self._handle_messages()
             if self._queued.startable:
@@ -153,12 +153,13 @@ class Launcher:
         return next(iter(self._unannounced)).started_at + _ANNOUNCE_DELAY_SECONDS
 
     def _seconds_to_wait(self) -> float:
-        if self._host.has_work() or self._queued.startable:
+        if self._host.has_unread or self._queued.startable:
             return 0
         if self._host.is_gone and not self._trees:
             return _FULL_DISK_RETRY_SECONDS
         due = min(
             self._poll_at,
+            self._host.flush_at,
             self._endings.due_at,
             self._inputs.due_at,
             self._queued.due_at,
@@ -209,12 +210,13 @@ class Launcher:
                 self._terminate(tree)
 
     def _send(self, message: messages.ProcessMessage) -> None:
+        may_wait = message.container in self._queued
         if type(message) is messages.Exited:
             self._queued.forget(message.container)
         for each in (message,) if self._functions is None else self._functions.for_host(message):
             self._recovery.record_event(each)
             if each.container not in self._abandoned:
-                self._host.send(each)
+                self._host.send(each, may_wait)
 
     def _handle_signals(self, descriptor: int) -> None:
         numbers = os.read(descriptor, _MAX_SIGNALS_PER_READ)

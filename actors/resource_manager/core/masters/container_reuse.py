@@ -1,6 +1,6 @@
 """Lets a sweep of short tasks keep its allocations from one task to the next, as Tez reuses containers.
 
-While the scheduler allows it (`scheduler/reuse.py`), the sweep launches one *queued* container on a node for
+While the scheduler allows it (`scheduler/reuse.py`), the sweep launches a few *queued* containers on a node for
 each allocation that it holds there. The launcher starts the oldest as soon as a process of the sweep exits
 (`launcher/queued_spawns.py`). When we hear of that exit, we pass the ended container's allocation to the
 oldest queued one. So the scheduler, the store and the links are no longer between two tasks.
@@ -18,6 +18,8 @@ from aioyarn.actors.resource_manager.core.model.rm_node import Nodes
 from aioyarn.actors.resource_manager.core.outbox import Outbox
 from aioyarn.protocols.messages.launcher import Places
 from aioyarn.protocols.messages.scheduler import Granted, RequestReuse
+
+MAX_QUEUED_ON_A_SMALL_NODE = 32  # A node with more of the sweep's allocations than this gets one for each.
 
 
 @dataclass(eq=False, slots=True)
@@ -71,7 +73,7 @@ class ContainerReuse:
                 container.places = Places(group.first.id, len(group.holders), is_queued=False)
 
     def queue_more(self, host: ContainerHost) -> None:
-        """Queue tasks on a node until one waits for each of the group's allocations."""
+        """Queue tasks on a node until enough wait for the group's allocations."""
         if not self._has_asked and self._sweep.can_queue():
             self._has_asked = True
             self._outbox.add(RequestReuse(self._app.id))
@@ -90,9 +92,11 @@ class ContainerReuse:
             first.label,
             policy=app.policy,
         )
-        while len(group.waiting) < len(group.holders) and self._sweep.can_queue():
+        places = len(group.holders)
+        wanted = max(places, min(places * self._sweep.tasks_ahead, MAX_QUEUED_ON_A_SMALL_NODE))
+        while len(group.waiting) < wanted and self._sweep.can_queue():
             container = app.new_container(grant, node)
-            container.places = Places(first.id, len(group.holders), is_queued=True)
+            container.places = Places(first.id, places, is_queued=True)
             group.waiting[container] = None
             self._sweep.queue(container.id)
 
