@@ -5,6 +5,7 @@ Each entry of `SABOTAGE` has the arguments for `monkeypatch.setattr`, and a patt
 
 from aioyarn.actors.jobs.sweep_results import SweepResults
 from aioyarn.actors.node.container.deadlines import Deadlines
+from aioyarn.actors.node.launcher.queued_spawns import QueuedSpawns
 from aioyarn.actors.node.launcher.recovery_state import RecoveryState
 from aioyarn.actors.node.local_disk import LocalDisk
 from aioyarn.actors.node.reporter import Reporter
@@ -113,6 +114,7 @@ SABOTAGE = {
         (Reporter, "set_health_report", _report_only_bad_health),
         "not come back",
     ),
+    "starting a queued command at once": ((QueuedSpawns, "holds_back", _nothing), "overfull"),
     "keeping completions for ever": (
         (ApplicationMasterService, "_forget_completions", _nothing),
         "stray rows",

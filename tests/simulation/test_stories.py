@@ -5,7 +5,6 @@ A seed cannot serve as a regression test, because what happens in it changes wit
 
 import asyncio
 import contextlib
-from dataclasses import replace
 from functools import partial
 from random import Random
 
@@ -21,20 +20,8 @@ from aioyarn.protocols.saved import LOGS
 from tests.simulation.files import LONG_LINES
 from tests.simulation.machines import NodeMachine
 from tests.simulation.oracle import Work
-from tests.simulation.world import Setup, World
+from tests.simulation.stories import SETUP, run_story
 
-_SETUP = replace(
-    Setup.of(0),
-    kill_grace=0.25,
-    is_gentle=False,
-    has_only_redeploys=False,
-    has_store=True,
-    lease=3,
-    history=1000,
-    slots=None,
-    has_own_node=False,
-    durable_nodes=[True],
-)
 _STORIES = []
 
 
@@ -42,7 +29,7 @@ def story(script=None, **setup):
     """Register a script as a test. Keywords replace fields of the usual `Setup`."""
     if script is None:
         return partial(story, **setup)
-    _STORIES.append(pytest.param(script, replace(_SETUP, **setup), id=script.__name__))
+    _STORIES.append(pytest.param(script, setup, id=script.__name__))
     return script
 
 
@@ -125,7 +112,7 @@ async def a_node_whose_welcome_is_late_costs_no_attempt(world, cluster):
     job = await cluster.submit(["job"], **options_for(world, 1, rerun=False))
     world.disk.outages, node.is_retired = 1, False
     world.start(node)
-    await asyncio.sleep(_SETUP.lease + 1)
+    await asyncio.sleep(SETUP.lease + 1)
     world.disk.outages = 0
     assert (await job.wait()).ok
 
@@ -173,7 +160,7 @@ async def a_relaunch_waits_for_a_restarted_nodes_first_lease(world, cluster):
         runs, heal = await fail_while_the_node_is_dead(world, nm, container)
         assert len(runs) == 1
         heal()
-        await asyncio.sleep(2 * _SETUP.lease)
+        await asyncio.sleep(2 * SETUP.lease)
         assert not (await rm.allocate()).completed_containers
         assert [(run.container, run.exit_code) for run in runs] == [(container.id, 1), (container.id, None)]
 
@@ -478,9 +465,9 @@ async def an_idle_node_that_is_not_started_again_has_shut_down(world, cluster):
     [node] = world.nodes
     node.is_retired = True
     node.stop(keeps=True)
-    await asyncio.sleep(2 * _SETUP.lease)
+    await asyncio.sleep(2 * SETUP.lease)
     assert [each.state for each in await cluster.nodes()] == ["NEW"]
-    await asyncio.sleep(_SETUP.long_lease)
+    await asyncio.sleep(SETUP.long_lease)
     assert [each.state for each in await cluster.nodes()] == ["SHUTDOWN"]
 
 
@@ -606,7 +593,7 @@ async def a_redeploy_just_as_the_own_node_joins_keeps_its_containers(world, clus
     def redeploy_at_the_registration(sender, data):
         note_frame(sender, data)
         if b"RegisterNode" in data:
-            world.note_frame, world.manager.downtime = note_frame, 2 * _SETUP.lease
+            world.note_frame, world.manager.downtime = note_frame, 2 * SETUP.lease
             world.manager.stop(keeps=True)
 
     world.note_frame = redeploy_at_the_registration
@@ -644,7 +631,7 @@ async def a_node_that_restarts_while_the_store_is_full_keeps_its_containers(worl
             world.nodes[0].process.kill()
         else:
             world.network.cut(end_towards(world, world.nodes[0]))
-        await asyncio.sleep(3 * _SETUP.lease)
+        await asyncio.sleep(3 * SETUP.lease)
     world.disk.outages = 0
     assert (await job.wait()).ok
 
@@ -704,13 +691,4 @@ async def after_a_restart_the_first_caller_back_does_not_cancel_a_shared_job(wor
 
 @pytest.mark.parametrize(("script", "setup"), _STORIES)
 def test_story(script, setup):
-    async def main():
-        world.start(world.manager)
-        await world.manager.token
-        world.start(world.nodes[0])
-        await asyncio.sleep(1)
-        world.kernel.later(120, world.fail, "It has not ended")
-        await world.operate(lambda cluster: script(world, cluster))
-
-    world = World(0, setup)
-    assert world.run(main).failure is None, "\n".join(world.trace())
+    run_story(script, **setup)
