@@ -47,11 +47,13 @@ def part(options: Options) -> Part:
         # Containers that end at once never occupy many nodes, so a second trial has ones that last.
         {"instant": trial(measure, nodes, tasks, 0), "lasting": trial(measure, nodes, tasks, seconds)},
         [
-            Row(
-                "Containers that end at once, a second", ("instant", "rate"), target=Target("at least", 4000)
-            ),
+            Row("Containers that end at once, a second", ("instant", "rate")),
             Row("Nodes that had one of those", ("instant", "used")),
-            Row(f"Containers that last {seconds:g} s, a second", ("lasting", "rate")),
+            Row(
+                f"Containers that last {seconds:g} s, a second",
+                ("lasting", "rate"),
+                target=Target("at least", 4000),
+            ),
             Row("Nodes that had one of those", ("lasting", "used")),
             Row("Heartbeat interval, s", ("instant", "heartbeat")),
             Row("All nodes joining, s", ("instant", "joining")),

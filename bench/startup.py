@@ -49,7 +49,7 @@ def part(options: Options) -> Part:
         3,
         for_each(("asyncio", "aioyarn", *PEERS), options, lambda name: partial(measure, name, idle_seconds)),
         [
-            Row("First result, s", ("aioyarn", "seconds"), [("Dask", "seconds")], Target("at most", 0.5)),
+            Row("First result, s", ("aioyarn", "seconds"), [("Dask", "seconds")], Target("at most", 0.4)),
             Row("Idle PSS, MB", ("aioyarn", "pss"), [("Dask", "pss")], Target("under", 1)),
             Row("Idle CPU, % of a core", ("aioyarn", "cpu"), target=Target("under", 0.5)),
             *(Row(f"{name}: {title}", (name, figure)) for figure, title in titles.items() for name in others),

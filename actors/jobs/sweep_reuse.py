@@ -26,6 +26,9 @@ SHORT_RUNS_BEFORE_QUEUEING = 16
 # A node gets about this much work ahead, so that it can report many ends at once and still not run dry.
 SECONDS_AHEAD = 0.04
 _MAX_TASKS_AHEAD = 8
+# Withdrawing a task delays the job that it makes way for by about 0.2 ms. So the queue grows slowly, and
+# stays short in a cluster where other jobs keep coming.
+RUNS_PER_TASK_AHEAD = 40
 _WEIGHT_OF_LAST_RUN = 0.1
 
 
@@ -41,7 +44,8 @@ class ReusingSweepMaster(SweepMaster):
     @property
     def tasks_ahead(self) -> int:
         """How many tasks to queue for each allocation."""
-        return max(1, int(SECONDS_AHEAD / max(self._mean_seconds, SECONDS_AHEAD / _MAX_TASKS_AHEAD)))
+        useful = SECONDS_AHEAD / max(self._mean_seconds, SECONDS_AHEAD / _MAX_TASKS_AHEAD)
+        return max(1, int(min(useful, self._short_runs / RUNS_PER_TASK_AHEAD)))
 
     def can_queue(self) -> bool:
         """Return whether the next task is worth queueing at a node, and needs nothing there but a place."""

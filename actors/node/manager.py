@@ -368,7 +368,10 @@ class NodeManager(Actor):
     ) -> None:
         self._ports.release(report.container)
         self._reporter.ended(report, exited_at, is_dated)
-        self._updater.flush_soon()
+        if self._reporter.has_full_update:
+            self._updater.flush()
+        else:
+            self._updater.flush_soon()
 
     @handles(ChildFailed)
     def child_failed(self, failure: ChildFailed) -> None:

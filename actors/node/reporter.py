@@ -11,6 +11,7 @@ from aioyarn.protocols.states import ContainerState
 from aioyarn.protocols.usage import Measured
 
 _ENDS_PER_MESSAGE = 1000  # This keeps a message within the frame limit.
+_ENDS_PER_UPDATE = 3  # The manager handles a message in one step, which must not hold its loop for long.
 _LATE_SECONDS = 1  # An end that is reported sooner than this is dated from when the manager hears of it.
 
 StateCounts = dict[ContainerId, dict[ContainerState, int]]
@@ -71,6 +72,10 @@ class Reporter:
             if exited_at is not None:
                 self._exit_times[report.container] = exited_at
         self._updates.ended.append(report)
+
+    @property
+    def has_full_update(self) -> bool:
+        return len(self._updates.ended) >= _ENDS_PER_UPDATE
 
     def has_unsaved_end(self, container: ContainerId) -> bool:
         return container in self._unsaved

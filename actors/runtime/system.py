@@ -15,8 +15,9 @@ from anyio.abc import TaskGroup
 from aioyarn.actors.runtime.clock import Clock
 from aioyarn.protocols.errors import ClusterClosed
 
-# How many messages are handled before other work on the loop gets a turn. It takes a few milliseconds.
+# Other work on the loop gets a turn after so many messages, or after the one that passes this time.
 MESSAGES_PER_TURN = 128
+SECONDS_PER_TURN = 0.0005
 MESSAGES_PER_ACTOR = 32
 WORKER_THREADS = 8
 
@@ -60,6 +61,7 @@ class ActorSystem:
         self._context = _context_for_handlers()
         self._ready: deque[Runnable] = deque()
         self._turn_scheduled = False
+        self._turn_ends_at = 0.0
         # anyio's default limiter is shared with the host's web framework, so we use one of our own.
         self._threads = anyio.CapacityLimiter(WORKER_THREADS)
 
@@ -70,11 +72,16 @@ class ActorSystem:
             self._turn_scheduled = True
             self._loop.call_soon(self._take_turn, context=self._context)
 
+    def is_turn_over(self) -> bool:
+        return self._loop.time() > self._turn_ends_at
+
     def _take_turn(self) -> None:
-        budget = MESSAGES_PER_TURN
+        budget, self._turn_ends_at = MESSAGES_PER_TURN, self._loop.time() + SECONDS_PER_TURN
         try:
             while self._ready and budget > 0:
                 budget -= self._ready.popleft().run_batch(MESSAGES_PER_ACTOR)
+                if self.is_turn_over():
+                    break
         finally:
             self._turn_scheduled = bool(self._ready)
             if self._ready:

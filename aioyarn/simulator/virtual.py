@@ -65,6 +65,9 @@ class VirtualSystem(ActorSystem):
     def crash(self, cause: BaseException) -> None:
         self.failure = self.failure or cause
 
+    def is_turn_over(self) -> bool:
+        return False
+
     def settle(self) -> None:
         """Handle messages until every mailbox is empty. Raises the error of any actor that has failed."""
         while self._ready:

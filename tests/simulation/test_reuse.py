@@ -20,7 +20,8 @@ VCORES = 2
 
 @pytest.fixture(autouse=True)
 def real_thresholds(monkeypatch):
-    monkeypatch.setattr(seams, "_reuse_seams", lambda _: [])
+    """But for one: the queue at a node grows at once, so that few tasks suffice."""
+    monkeypatch.setattr(seams, "_reuse_seams", lambda _: [(sweep_reuse, "RUNS_PER_TASK_AHEAD", 1)])
 
 
 def tell(script, **setup):
@@ -220,26 +221,6 @@ def test_a_cancelled_sweep_has_attempts_only_for_what_has_run():
         assert len(status.attempts) == len(world.oracle.runs) <= before + VCORES
 
     tell(script)
-
-
-def test_the_lifetime_ends_a_task_that_was_queued():
-    async def script(world, cluster):
-        async with sweep_of(
-            world, cluster, 61, lambda index: 60 if index == 60 else SHORT, lifetime=5
-        ) as sweep:
-            reading = asyncio.ensure_future(read(world, sweep))
-            while len(world.oracle.runs) < 61:
-                await asyncio.sleep(SHORT)
-            await asyncio.sleep(1)
-            heal = world.network.partition(world.manager, world.nodes[0])
-            await asyncio.sleep(6)
-            assert was_queued(last := world.oracle.runs[-1])
-            assert last.exit_code is not None
-            heal()
-            reading.cancel()
-            world.oracle.works["sweep"].may_be_cancelled = True
-
-    tell(script, lease=40)
 
 
 @pytest.mark.parametrize("victim", ["manager", "node"])

@@ -1,9 +1,9 @@
 """Lets a sweep of short tasks keep its allocations from one task to the next, as Tez reuses containers.
 
-While the scheduler allows it (`scheduler/reuse.py`), the sweep launches a few *queued* containers on a node for
-each allocation that it holds there. The launcher starts the oldest as soon as a process of the sweep exits
-(`launcher/queued_spawns.py`). When we hear of that exit, we pass the ended container's allocation to the
-oldest queued one. So the scheduler, the store and the links are no longer between two tasks.
+While the scheduler allows it (`scheduler/reuse.py`), the sweep launches a few *queued* containers on a node
+for each allocation that it holds there. The launcher starts the oldest as soon as a process of the sweep
+exits (`launcher/queued_spawns.py`). When we hear of that exit, we pass the ended container's allocation to
+the oldest queued one. So the scheduler, the store and the links are no longer between two tasks.
 
 An allocation is released only when no container on its node is without one. That is why a node never runs
 more than has been granted on it, in whatever order the reports arrive.
