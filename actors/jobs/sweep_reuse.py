@@ -14,13 +14,13 @@ from aioyarn.actors.jobs.sweep_results import SweepResults
 from aioyarn.actors.jobs.sweep_tasks import SweepTask
 from aioyarn.protocols.ids import ApplicationId, ContainerId, NodeId
 from aioyarn.protocols.jobs import JobSpec
-from aioyarn.protocols.messages.scheduler import TASK
+from aioyarn.protocols.messages.scheduler import TaskRequest
 from aioyarn.protocols.records import ContainerEnded
 from aioyarn.protocols.saved import Rows, SavedNamedTask, SavedQueuedTask, SavedTaskSpec
 from aioyarn.protocols.states import ExitStatus, Reason
 
-# Queueing saves a task a millisecond or two. It begins after so many short tasks in a row, and ends with the
-# first that is longer or that comes back unstarted.
+# Queueing saves a task a millisecond or two. It begins after so many short tasks in a row. No more are queued
+# once one takes longer, or comes back unstarted.
 SHORT_SECONDS = 0.05
 SHORT_RUNS_BEFORE_QUEUEING = 16
 # A node gets about this much work ahead, so that it can report many ends at once and still not run dry.
@@ -47,25 +47,24 @@ class ReusingSweepMaster(SweepMaster):
         useful = SECONDS_AHEAD / max(self._mean_seconds, SECONDS_AHEAD / _MAX_TASKS_AHEAD)
         return max(1, int(min(useful, self._short_runs / RUNS_PER_TASK_AHEAD)))
 
-    def can_queue(self) -> bool:
-        """Return whether the next task is worth queueing at a node, and needs nothing there but a place."""
-        if self._short_runs < SHORT_RUNS_BEFORE_QUEUEING or TASK not in self._asked:
-            return False
-        task = next(iter(self._ready), None)
-        if task is None or task.own is not None or task.attempts or TASK not in self._ready.groups:
-            return False
+    def can_queue(self) -> TaskRequest | None:
+        """Return the next task's ask, if that task is worth queueing and needs nothing fetched or set up."""
+        if self._short_runs < SHORT_RUNS_BEFORE_QUEUEING or not self._ready:
+            return None
+        request, group = next(iter(self._ready.groups.items()))
+        if request not in self._asked or group[0].own is not None or group[0].attempts:
+            return None
         spec, launch = self._spec, self._spec.launch
-        # If its node is lost, nobody knows whether a queued task has started. So it must be free to run
-        # again.
+        # If its node is lost, nobody knows whether a queued task has started. So it must be free to rerun.
         may_run_again = spec.rerun and not spec.prints_once
         needs_more = launch.has_files or launch.function or spec.resource.gpus or spec.replicas > 1
-        return may_run_again and not needs_more
+        return request if may_run_again and not needs_more else None
 
-    def queue(self, container: ContainerId) -> None:
-        """Launch the next task in a queued container, if it `can_queue`."""
-        task = self._ready.take(TASK)
+    def queue(self, request: TaskRequest, container: ContainerId) -> None:
+        """Launch the next task in a queued container. `request` is what `can_queue` has returned."""
+        task = self._ready.take(request)
         assert task is not None
-        self._ask_for(TASK, self._asked[TASK] - 1)
+        self._ask_for(request, self._asked[request] - 1)
         self._queued[container], task.queued_in = task, container
         self._save_queued(task)
         variables = self._run_variables(str(task.number), number=1, replicas=1, rank=0)
@@ -111,8 +110,9 @@ class ReusingSweepMaster(SweepMaster):
     def _take_back(self, task: SweepTask) -> None:
         if task.is_cancelled:
             self._finish_unstarted(task, *TASK_CANCELLED)
-        elif self._cancelled is None:
-            self._ready.put_back(task, self._spec)
+        elif self._cancelled is None and self._ready.put_back(task, self._spec):
+            for request in list(self._asked):
+                self._ask_for(request, 0)
         self._ask()
         self._finish_if_done()
         if self._cancelled is not None and not self._runs:
@@ -138,9 +138,11 @@ class ReusingSweepMaster(SweepMaster):
             self._stop_queued(task.queued_in, TASK_CANCELLED[1])
 
     def _stop_everything(self, reason: Reason, diagnostics: str) -> None:
-        super()._stop_everything(reason, diagnostics)
-        for container in self._queued:
+        for container in reversed(
+            self._queued
+        ):  # The newest goes first, or it would start in another's place.
             self._stop_queued(container, diagnostics)
+        super()._stop_everything(reason, diagnostics)
 
     def _stop_queued(self, container: ContainerId, why: str) -> None:
         self.effects.append(Stop(container, ExitStatus.KILLED_BY_APPMASTER, f"{KILLED_BY_MASTER} {why}"))

@@ -72,18 +72,26 @@ class ReadyTasks:
         groups = self.groups.values() if is_retry else [next(reversed(self.groups.values()), None)]
         group = next((each for each in groups if each and task.needs_same_as(each[0].spec)), None)
         if group is None:
-            self._groups_made += 1
-            is_usual = task.needs_same_as(sweep) and not self.groups
-            group = self.groups[TASK if is_usual else TaskRequest(f"task-{self._groups_made}")] = deque()
+            group = self.groups[self._new_request(task, sweep)] = deque()
         (group.appendleft if is_retry else group.append)(task)
 
-    def put_back(self, task: SweepTask, sweep: JobSpec) -> None:
-        """Put a task that has not run after all back in its place: behind retries and earlier tasks."""
-        self.add(task, sweep, is_retry=True)
-        group = next(each for each in self.groups.values() if task in (each[0], each[-1]))
-        group.remove(task)
-        ahead = takewhile(lambda each: each.attempts or each.index < task.index, group)
-        group.insert(len(list(ahead)), task)
+    def put_back(self, task: SweepTask, sweep: JobSpec) -> bool:
+        """Put a task that has not run after all at the front, behind only retries and earlier tasks.
+
+        Return whether its group is a new one. The asks of the others must then be renewed, to be younger.
+        """
+        group = next(iter(self.groups.values()), None)
+        if group is not None and task.needs_same_as(group[0].spec):
+            ahead = takewhile(lambda each: each.attempts or each.index < task.index, group)
+            group.insert(len(list(ahead)), task)
+            return False
+        self.groups = {self._new_request(task, sweep): deque([task]), **self.groups}
+        return True
+
+    def _new_request(self, task: SweepTask, sweep: JobSpec) -> TaskRequest:
+        self._groups_made += 1
+        is_usual = task.needs_same_as(sweep) and not self.groups
+        return TASK if is_usual else TaskRequest(f"task-{self._groups_made}")
 
     def take(self, request: TaskRequest) -> SweepTask | None:
         """Remove and return the first task of a group, or None if the group is gone."""

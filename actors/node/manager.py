@@ -170,8 +170,8 @@ class NodeManager(Actor):
         self._updater.extend_lease(request.seconds)
         call.answer()
 
-    @handles(node.AllowPeers, node.SetLifetime, node.WithdrawContainer)
-    def _pass_on(self, message: node.AllowPeers | node.SetLifetime | node.WithdrawContainer, _: Call) -> None:
+    @handles(node.AllowPeers, node.SetLifetime, node.WithdrawQueued)
+    def _pass_on(self, message: node.AllowPeers | node.SetLifetime | node.WithdrawQueued, _: Call) -> None:
         if live := self._containers.get(message.container):
             live.link.tell(message)
 
@@ -294,7 +294,7 @@ class NodeManager(Actor):
         self._open(launch, checkpoint.packed())
         # A SCHEDULED container enters RUNNING by itself, when the launcher replays its `Spawned`.
         # A queued one may have been killed before its turn, and its end then shows that it never ran.
-        was_queued = launch.places is not None and launch.places.is_queued
+        was_queued = launch.reuse is not None and launch.reuse.must_wait
         if checkpoint.machine.state is not ContainerState.SCHEDULED and not was_queued:
             self._reporter.entered(launch.container, [ContainerState.RUNNING])
 
@@ -305,7 +305,7 @@ class NodeManager(Actor):
         actor = ContainerActor(self, opening, self._launcher, self._localizer, self._bus)
         own_grace = (launch.job and launch.job.kill_grace) or 0
         self._containers[launch.container] = LiveContainer(
-            LocalLink(actor), own_grace, self.system.clock.now(), launch.places is not None
+            LocalLink(actor), own_grace, self.system.clock.now(), launch.reuse is not None
         )
         self._reporter.opened(launch.container)
 
@@ -355,7 +355,7 @@ class NodeManager(Actor):
             )
             self._masters.remember_end(container, status)
         self._reporter.entered(container, finished.states)
-        self._report_end(report, finished.exited_at, live.takes_turns)
+        self._report_end(report, finished.exited_at, live.is_reused)
         self._logs.close(report, finished.log_bytes)
         # Requests that the container never got to are handled again, now as requests about an ended one.
         for request, call in live.requests.values():
@@ -364,10 +364,10 @@ class NodeManager(Actor):
             self._stop_once_done(self.system.clock.now())
 
     def _report_end(
-        self, report: ContainerEnded, exited_at: float | None = None, is_dated: bool = False
+        self, report: ContainerEnded, exited_at: float | None = None, with_age: bool = False
     ) -> None:
         self._ports.release(report.container)
-        self._reporter.ended(report, exited_at, is_dated)
+        self._reporter.ended(report, exited_at, with_age)
         if self._reporter.has_full_update:
             self._updater.flush()
         else:

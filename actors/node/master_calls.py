@@ -53,13 +53,13 @@ UNAUTHORIZED = "Unauthorized request to start container."
 class LiveContainer(Struct):
     """The link to a container, and the masters' requests that it has yet to answer, by request id.
 
-    One that `takes_turns` was launched with `Places`.
+    One that `is_reused` was launched in a `ReuseGroup`.
     """
 
     link: LocalLink
     kill_grace: float
     opened_at: float
-    takes_turns: bool
+    is_reused: bool
     requests: dict[int, tuple[master.ContainerCall[Any], Call]] = {}
 
 

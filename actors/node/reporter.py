@@ -59,9 +59,9 @@ class Reporter:
     def usage_changed(self, container: ContainerId, measured: Measured) -> None:
         self._measured[container] = self._updates.measured[container] = measured
 
-    def ended(self, report: ContainerEnded, exited_at: float | None = None, is_dated: bool = False) -> None:
-        """With `is_dated`, its age is sent however small, since another container has started at its end."""
-        if is_dated and exited_at is not None:
+    def ended(self, report: ContainerEnded, exited_at: float | None = None, with_age: bool = False) -> None:
+        """With `with_age`, its age is sent however small, since another container has started at its end."""
+        if with_age and exited_at is not None:
             self._updates.ages[report.container] = max(0.0, time.time() - exited_at)
         self._memory.pop(report.container, None)
         self._measured.pop(report.container, None)

@@ -160,7 +160,7 @@ class Scheduler(Actor):
         application = self._engine.applications[message.application]
         ask = application.asks.get(message.key)
         count = message.count + (ask.count if ask else 0)
-        if ask is not None and message.count < 0 and count > len(ask.reservations):
+        if ask is not None and min(count, ask.count) > len(ask.reservations):
             ask.set_row(ANY, count, relax_locality=True)  # It keeps its place, so the engine need not look.
         else:
             asks.set_row(self._engine, application, messages.AskRow(message.key, count), message.size)
@@ -215,7 +215,7 @@ class Scheduler(Actor):
 
     @handles(messages.RequestReuse)
     def _request_reuse(self, message: messages.RequestReuse) -> None:
-        self._grants.reuse.wanted.add(message.application)
+        self._grants.reuse.applicants.add(message.application)
 
     @handles(messages.AllocationsUse)
     def _note_use(self, message: messages.AllocationsUse) -> None:

@@ -62,7 +62,7 @@ class GrantLoop:
         self._pass_due = False
         self.announce(granted := self.batch())
         if not self._pass_due:
-            if granted and self.reuse.wanted:
+            if granted and self.reuse.applicants:
                 self.reuse.consider(granted[-1])
             self._preempt()
 

@@ -13,10 +13,10 @@ from aioyarn.protocols.messages.scheduler import AllowReuse, FromScheduler
 
 
 class ReusePermit:
-    """At most one application holds the permit. The ids of those that have asked for it are in `wanted`."""
+    """At most one application holds the permit. `applicants` has the ids of those that wait for it."""
 
     def __init__(self, engine: Engine, send: Callable[[FromScheduler], None]) -> None:
-        self.wanted: set[str] = set()
+        self.applicants: set[str] = set()
         self.holder: SchedulerApp | None = None
         self._engine = engine
         self._send = send
@@ -27,13 +27,13 @@ class ReusePermit:
         # A queue's `max_memory` is enforced by allocation, and so needs each to have just one container.
         is_capped = application.queue.policy.limits.is_memory_capped
         if (
-            application.id in self.wanted
+            application.id in self.applicants
             and grant.ask.count
             and not is_capped
             and self._is_alone(application)
         ):
             self.revoke()
-            self.wanted.remove(application.id)
+            self.applicants.remove(application.id)
             self.holder = application
             self._send(AllowReuse(ApplicationId(application.id), True))
 
@@ -49,7 +49,7 @@ class ReusePermit:
             self._send(AllowReuse(ApplicationId(holder.id), False))
 
     def forget(self, application: SchedulerApp) -> None:
-        self.wanted.discard(application.id)
+        self.applicants.discard(application.id)
         if self.holder is application:
             self.revoke()
 

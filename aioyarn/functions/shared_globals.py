@@ -16,7 +16,7 @@ Namespace = dict[str, Any]
 _MAKE_FUNCTION = "_make_function"  # cloudpickle calls this with the code and the globals of each function.
 
 
-class _Unpickler(pickle.Unpickler):
+class _GlobalsUnpickler(pickle.Unpickler):
     def __init__(self, data: bytes) -> None:
         super().__init__(io.BytesIO(data))
         self.namespaces: dict[int, Namespace] = {}
@@ -33,7 +33,7 @@ def load(data: bytes) -> tuple[Any, list[Namespace]]:
     """Return what is pickled, and the globals of the functions that have come with their code."""
     if _MAKE_FUNCTION.encode() not in data:
         return pickle.loads(data), []
-    unpickler = _Unpickler(data)
+    unpickler = _GlobalsUnpickler(data)
     return unpickler.load(), list(unpickler.namespaces.values())
 
 

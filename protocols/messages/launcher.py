@@ -90,16 +90,16 @@ class FunctionLaunch(Record, frozen=True, gc=False):
     shipped: tuple[str, ...] | None = None
 
 
-class Places(Record, frozen=True, array_like=True, gc=False):
-    """The room that a sweep's containers on one node pass on to each other.
+class ReuseGroup(Record, frozen=True, array_like=True, gc=False):
+    """Names the containers of one sweep on one node that pass their allocations on to each other.
 
-    The containers that give the same `name` have `count` allocations between them. One that `is_queued` has
-    none of its own yet, and starts only once fewer than `count` of them are running.
+    The group has so many `allocations` at the time of this launch. A container that `must_wait` is *queued*:
+    it has none of its own yet, and starts only once fewer than that many of the group are running.
     """
 
     name: str
-    count: int
-    is_queued: bool
+    allocations: int
+    must_wait: bool
 
 
 @wire_tag("Spawn")
@@ -132,12 +132,12 @@ class Spawn(ProcessMessage, frozen=True):
     expires_at: float = math.inf
     streams_stdin: bool = False
     function: FunctionLaunch | None = None
-    places: Places | None = None
+    reuse: ReuseGroup | None = None
 
 
 @wire_tag("Withdraw")
 class Withdraw(ProcessMessage, frozen=True):
-    """End a queued container if it has not started yet, and otherwise leave it alone."""
+    """End every container that still waits in this one's `ReuseGroup`. Those that have started run on."""
 
 
 @wire_tag("SetExpiry")
@@ -353,6 +353,7 @@ class Exited(ProcessMessage, frozen=True):
     failed. `terminated` means that the launcher ended the process. `error` then says why, unless the host
     asked for it. `at` is when the tree was gone, by the machine's own clock in epoch seconds.
     A function's `value` stays in its `VALUE_FILE`, unless it is inline. The tree has run for `seconds`.
+    A container that `is_withdrawn` was queued, and has ended before its turn.
     """
 
     exit_code: int | None
@@ -366,6 +367,7 @@ class Exited(ProcessMessage, frozen=True):
     measured: Measured = NOT_MEASURED
     value: Output = Output()
     seconds: float = 0
+    is_withdrawn: bool = False
 
 
 @wire_tag("Kept")

@@ -8,7 +8,7 @@ from aioyarn.protocols.ids import ApplicationId, ContainerId, NodeId
 from aioyarn.protocols.jobs import HealthState, JobLaunch, Path
 from aioyarn.protocols.launch import LaunchContext
 from aioyarn.protocols.limits import NO_LIMITS, QueueLimits
-from aioyarn.protocols.messages.launcher import Places
+from aioyarn.protocols.messages.launcher import ReuseGroup
 from aioyarn.protocols.records import ContainerEnded
 from aioyarn.protocols.resources import Resource
 from aioyarn.protocols.sandbox import MAX_PRIVATE_PATHS, Confinement
@@ -73,7 +73,7 @@ class RegisterNode(Request[NodeRegistered], frozen=True):
             node of version 0.1.0, which would run a tenant's job unconfined.
         lists_all_started: Whether a node that has restarted is sure that a container which it does not list
             has never started.
-        takes_queued: Whether it may be sent queued containers, which `Places` explains.
+        takes_queued: Whether it may be sent queued containers, which `ReuseGroup` explains.
     """
 
     node: NodeId
@@ -141,7 +141,7 @@ class ContainerUpdates(NodeUpdate, frozen=True):
 
     `memory` has the MiB that running containers use now, for those where that has changed.
     `measured` has what they have used since they started, likewise.
-    `ages` says how many seconds ago a container ended, if its report is late or it had `Places`.
+    `ages` says how many seconds ago a container ended, if its report is late or it had a `ReuseGroup`.
     `health_report` says what is wrong with the node's disk, or is "" for nothing. It is None if unchanged.
     """
 
@@ -238,12 +238,12 @@ class LaunchContainer(NodeCommand, frozen=True):
     confinement: Confinement | None = None
     queue_limits: QueueLimits = NO_LIMITS
     timeout: float | None = None
-    places: Places | None = None
+    reuse: ReuseGroup | None = None
 
 
-@wire_tag("WithdrawContainer")
-class WithdrawContainer(NodeCommand, frozen=True):
-    """End a queued container if it has not started yet, and otherwise leave it alone."""
+@wire_tag("WithdrawQueued")
+class WithdrawQueued(NodeCommand, frozen=True):
+    """End every container that still waits in this one's `ReuseGroup`. Those that have started run on."""
 
     container: ContainerId
 

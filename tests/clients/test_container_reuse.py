@@ -1,6 +1,7 @@
 """Sweeps whose tasks are queued at the launcher, with real processes. Races are in the simulation's tests."""
 
 import asyncio
+import json
 import math
 import os
 
@@ -16,9 +17,9 @@ def queued(monkeypatch):
     """The containers that have been queued. Every task counts as short, however busy the machine is."""
     containers, queue = [], sweep_reuse.ReusingSweepMaster.queue
 
-    def note(master, container):
+    def note(master, request, container):
         containers.append(container)
-        queue(master, container)
+        queue(master, request, container)
 
     monkeypatch.setattr(sweep_reuse, "SHORT_SECONDS", math.inf)
     monkeypatch.setattr(sweep_reuse.ReusingSweepMaster, "queue", note)
@@ -98,4 +99,45 @@ async def test_a_launcher_that_dies_loses_no_queued_task(queued):
             results.append(result)
 
     assert sorted(result.index for result in results if result.ok) == list(range(200))
+    assert queued
+
+
+async def test_a_task_of_another_size_keeps_its_place_and_reuse_goes_on(queued, tmp_path):
+    def task(seconds=0):
+        return ["sh", "-c", f'echo $AIOYARN_TASK >>"$0"; sleep {seconds}', tmp_path / "log"]
+
+    # Tasks 41 to 44 are withdrawn while task 40 sleeps.
+    tasks = [*[task()] * 40, task(0.5), *[task()] * 4, ay.Task(task(), memory="200MiB"), *[task()] * 100]
+    async with ay.Cluster(vcores=1) as cluster:
+        results = [result async for result in cluster.map(tasks)]
+
+    assert (tmp_path / "log").read_text().split() == [str(index) for index in range(len(tasks))]
+    assert containers_of(results[46:]) & set(queued)
+
+
+async def test_the_trace_has_each_tasks_own_duration(queued, tmp_path):
+    async with ay.Cluster(vcores=1, record_trace=tmp_path / "trace") as cluster:
+        results = [result async for result in cluster.map([["true"]] * 150)]
+
+    [job] = [
+        each for each in map(json.loads, (tmp_path / "trace").read_text().splitlines()) if "stages" in each
+    ]
+    [stage] = job["stages"]
+    assert stage["durations"] == pytest.approx([result.usage.wall_seconds for result in results], abs=1e-5)
+    assert queued
+
+
+async def test_tasks_that_end_while_the_cluster_stops_are_charged_for(queued, tmp_path):
+    results = {}
+    for wanted in (150, 300):
+        async with ay.Cluster(vcores=2, state_dir=tmp_path) as cluster:
+            async for result in cluster.map([["echo", str(n)] for n in range(300)], key="sweep"):
+                results[result.index] = result
+                if len(results) == wanted:
+                    break
+
+    assert len(results) == 300
+    for result in results.values():
+        last = result.attempts[-1]
+        assert result.ok and last.usage.wall_seconds > 0 and last.finished_at > last.started_at
     assert queued

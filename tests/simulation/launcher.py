@@ -205,7 +205,7 @@ class Launcher:
 
     def _serve_queued(self):
         while self._queued.startable:
-            self._spawn(self._queued.take(self._world.now))
+            self._spawn(self._queued.take())
         if self._queue_timer is None and (due_at := self._queued.due_at) != math.inf:
             self._queue_timer = self.process.later(due_at - self._world.now, self._withdraw_overdue, due_at)
 

@@ -57,7 +57,7 @@ async def read(world, sweep):
 
 def queued_at_node(world):
     launcher = next(iter(world.oracle.runs)).launcher
-    return [spawn for group in launcher._queued._groups.values() for spawn in group.waiting.values()]
+    return [spawn for queue in launcher._queued._queues.values() for spawn, _ in queue.waiting.values()]
 
 
 async def until_tasks_are_queued(world):
@@ -66,7 +66,7 @@ async def until_tasks_are_queued(world):
 
 
 def was_queued(run):
-    return run.spawn.places is not None and run.spawn.places.is_queued
+    return run.spawn.reuse is not None and run.spawn.reuse.must_wait
 
 
 def test_short_tasks_start_in_order_as_soon_as_a_place_is_free():

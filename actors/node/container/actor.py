@@ -39,7 +39,7 @@ from aioyarn.protocols.functions import CALL_INPUT
 from aioyarn.protocols.jobs import SERVICE_VERSION, HealthState
 from aioyarn.protocols.messages import container as messages
 from aioyarn.protocols.messages import launcher
-from aioyarn.protocols.messages.node import LOST_NODE, AllowPeers, Health, SetLifetime, WithdrawContainer
+from aioyarn.protocols.messages.node import LOST_NODE, AllowPeers, Health, SetLifetime, WithdrawQueued
 from aioyarn.protocols.output import STREAMS, Output
 from aioyarn.protocols.records import ContainerEnded, ContainerInfo, ContainerStatus
 from aioyarn.protocols.resources import MIB
@@ -183,7 +183,7 @@ class ContainerActor(Actor):
         self._finish(NODE_FAILURE, f"The node manager failed on this container: {error!r}")
 
     def on_stop(self) -> None:
-        if self._machine.has_process:
+        if self._machine.has_process and not self._last_exit.is_withdrawn:
             self._terminate_process(effects.TerminateProcess())
         if self._service is not None:
             self._service.release_port()
@@ -322,7 +322,10 @@ class ContainerActor(Actor):
 
     @handles(launcher.Exited)
     def _exited(self, exit: launcher.Exited) -> None:
-        if exit.exit_code in _SIGTERM_EXIT_CODES and not exit.terminated:
+        if exit.is_withdrawn:  # It has no process, folder or log, and nobody is to hear of its states.
+            self._last_exit, self._unreported_states = exit, []
+            self._report_end(effects.ReportEnd(ExitStatus.KILLED_BY_APPMASTER, ""))
+        elif exit.exit_code in _SIGTERM_EXIT_CODES and not exit.terminated:
             self.after(_SIGTERM_SECONDS, partial(self._fire_exit_after_sigterm, exit))
         else:
             self._fire_exit(exit)
@@ -431,8 +434,8 @@ class ContainerActor(Actor):
     def _set_lifetime(self, message: SetLifetime) -> None:
         self._launcher.tell(launcher.SetExpiry(self._id, self._deadlines.expire_in(message.seconds)))
 
-    @handles(WithdrawContainer)
-    def _withdraw(self, _: WithdrawContainer) -> None:
+    @handles(WithdrawQueued)
+    def _withdraw(self, _: WithdrawQueued) -> None:
         self._launcher.tell(launcher.Withdraw(self._id))
 
     @handles(AllowPeers)

@@ -93,5 +93,5 @@ def make_spawn(
         tenant=tenant.tenant_access(launch, version, node.folder, own_folder, own_log_dir),
         limits=limits.launcher_limits(node, launch, tuple(filter(None, (folder, own_log_dir)))),
         function=function,
-        places=launch.places,
+        reuse=launch.reuse,
     )

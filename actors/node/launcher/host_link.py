@@ -38,13 +38,18 @@ class HostLink:
         link.setblocking(False)
         selector.register(link, selectors.EVENT_READ, self._read)
 
+    @property
+    def has_unsent(self) -> bool:
+        """Whether there is something to flush without waiting for the socket."""
+        return self.flush_at != math.inf
+
     def check_alive(self) -> None:
         """Call `on_loss` if the host has died. A forked child of it may still hold the socket open."""
         if not self.is_gone and not self._is_running():
             self._on_loss()
 
     def send(self, message: Message, may_wait: bool = False) -> None:
-        """Queue a message for `flush`. One that `may_wait` is not due until `_BATCH_SECONDS` after the last."""
+        """Queue a message. One that `may_wait` is not due until `_BATCH_SECONDS` after the last flush."""
         if not self.is_gone:
             self._unsent += codec.encode_message(message)
             self.flush_at = min(self.flush_at, self._flushed_at + _BATCH_SECONDS if may_wait else 0)

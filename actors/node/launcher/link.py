@@ -246,7 +246,7 @@ class LauncherLink(Actor):
             self._is_retiring = True
             self._connection.close()
         may_send, spawn = self._may_send(launch), launch.spawn
-        if spawn.places is not None and spawn.places.is_queued and (self._is_outdated or not may_send):
+        if spawn.reuse is not None and spawn.reuse.must_wait and (self._is_outdated or not may_send):
             launch.owner.tell(withdrawn(spawn.container))
             return
         if may_send:

@@ -1,8 +1,8 @@
 """The commands that wait in the launcher for another of their sweep to exit. It does no I/O.
 
-A queued command starts as soon as a place is free, while the news of the exit is still on its way to the
-resource manager. It is withdrawn if no place comes free for `MAX_WAIT_SECONDS`, since another node may have
-room. It is then reported as ended without a process, and its task goes back to the sweep.
+A queued command starts as soon as its `ReuseGroup` has an allocation free, while the news of the exit is
+still on its way to the resource manager. Once one has waited for `MAX_WAIT_SECONDS`, all that wait in its
+group are withdrawn, since another node may have room. Their tasks then go back to the sweep.
 """
 
 import math
@@ -13,105 +13,109 @@ from msgspec.structs import replace
 
 from aioyarn.protocols.messages.launcher import Exited, ProcessMessage, SetExpiry, Spawn, Terminate, Withdraw
 
-MAX_WAIT_SECONDS = 0.1
+MAX_WAIT_SECONDS = 0.2
 
 
 def withdrawn(container: str) -> Exited:
-    return Exited(container, None, terminated=True, error="it was withdrawn before its turn")
+    return Exited(container, None, is_withdrawn=True)
 
 
 @dataclass(eq=False, slots=True)
-class _Group:
-    """The containers that have one `Places.name`. Those that wait are in the order in which they came."""
+class _SpawnQueue:
+    """The commands of one `ReuseGroup`. Those that wait are in order of arrival, each with its deadline."""
 
     name: str
-    places: int = 0
+    allocations: int = 0
     running: int = 0
-    waiting: dict[str, Spawn] = field(default_factory=dict)
+    waiting: dict[str, tuple[Spawn, float]] = field(default_factory=dict)
 
 
 class QueuedSpawns:
     """`report` sends an `Exited` to the host. Call `forget` for every `Exited`, whoever has made it.
 
     Attributes:
-        startable: The groups in which a queued command may start now.
+        startable: The queues whose first command may start now.
     """
 
     def __init__(self, report: Callable[[Exited], None]) -> None:
-        self.startable: dict[_Group, None] = {}
+        self.startable: dict[_SpawnQueue, None] = {}
         self._report = report
-        self._groups: dict[str, _Group] = {}
-        self._group_of: dict[str, _Group] = {}  # By container.
-        self._deadlines: dict[_Group, float] = {}  # Of the groups in which any wait, the earliest first.
+        self._queues: dict[str, _SpawnQueue] = {}
+        self._queue_of: dict[str, _SpawnQueue] = {}  # By container.
+        self._deadlines: dict[_SpawnQueue, float] = {}  # That of the first command, in each that has any.
 
     def __contains__(self, container: str) -> bool:
-        """Return whether the container has `Places`, whether it waits or runs."""
-        return container in self._group_of
+        """Return whether the container is in a `ReuseGroup`, whether it waits or runs."""
+        return container in self._queue_of
 
     @property
     def due_at(self) -> float:
         """The time at which to call `withdraw_overdue`."""
-        return next(iter(self._deadlines.values()), math.inf)
+        return min(self._deadlines.values()) if self._deadlines else math.inf
 
     @property
-    def is_well_stocked(self) -> bool:
-        """Whether commands wait, and so many that no group will run dry if the host hears its news late."""
-        return bool(self._deadlines) and all(
-            len(each.waiting) > 2 * each.places for each in self._groups.values()
-        )
+    def has_long_queues(self) -> bool:
+        """Whether commands wait, and so many that no queue will run empty if the host hears its news late."""
+        queues = self._queues.values()
+        return bool(queues) and all(len(each.waiting) > 2 * each.allocations for each in queues)
 
     def holds_back(self, spawn: Spawn, now: float) -> bool:
         """Take note of a new command, and return whether it must wait for `take`."""
-        if (places := spawn.places) is None:
+        if (group := spawn.reuse) is None:
             return False
-        group = self._groups.get(places.name) or self._groups.setdefault(places.name, _Group(places.name))
-        self._group_of[spawn.container], group.places = group, places.count
-        if must_wait := places.is_queued and bool(group.waiting or group.running >= group.places):
-            group.waiting[spawn.container] = spawn
-            self._deadlines.setdefault(group, now + MAX_WAIT_SECONDS)
+        queue = self._queues.get(group.name) or self._queues.setdefault(group.name, _SpawnQueue(group.name))
+        self._queue_of[spawn.container], queue.allocations = queue, group.allocations
+        if must_wait := group.must_wait and bool(queue.waiting or queue.running >= queue.allocations):
+            queue.waiting[spawn.container] = spawn, now + MAX_WAIT_SECONDS
         else:
-            group.running += 1
-        self._update(group)
+            queue.running += 1
+        self._update(queue)
         return must_wait
 
-    def take(self, now: float) -> Spawn:
+    def take(self) -> Spawn:
         """Return a command that the caller must start. `startable` must not be empty."""
-        group = next(iter(self.startable))
-        spawn = group.waiting.pop(next(iter(group.waiting)))
-        group.running += 1
-        del self.startable[group], self._deadlines[group]
-        self._deadlines[group] = now + MAX_WAIT_SECONDS
-        self._update(group)
+        queue = next(iter(self.startable))
+        spawn, _ = queue.waiting.pop(next(iter(queue.waiting)))
+        queue.running += 1
+        self._update(queue)
         return spawn
 
     def handle(self, message: ProcessMessage) -> None:
         """Apply a message from the host, if it is about a command that waits here."""
-        group, container = self._group_of.get(message.container), message.container
-        if group is None or container not in group.waiting:
+        queue, container = self._queue_of.get(message.container), message.container
+        if queue is None or container not in queue.waiting:
             return
         if isinstance(message, SetExpiry):
-            group.waiting[container] = replace(group.waiting[container], expires_at=message.at)
-        elif isinstance(message, Terminate | Withdraw):
+            spawn, deadline = queue.waiting[container]
+            queue.waiting[container] = replace(spawn, expires_at=message.at), deadline
+        elif isinstance(message, Terminate):
             self._report(withdrawn(container))
+        elif isinstance(message, Withdraw):
+            self._withdraw(queue)
 
     def withdraw_overdue(self, now: float) -> None:
-        """Withdraw the commands of each group that has not moved in time. Infinity withdraws all."""
-        for group in [group for group, deadline in self._deadlines.items() if deadline <= now]:
-            for container in list(group.waiting):
-                self._report(withdrawn(container))
+        """Empty each queue whose first command has waited too long. Infinity empties them all."""
+        for queue in [queue for queue, deadline in self._deadlines.items() if deadline <= now]:
+            self._withdraw(queue)
+
+    def _withdraw(self, queue: _SpawnQueue) -> None:
+        # The newest goes first, so that the manager does not pass an allocation down the whole queue.
+        for container in list(reversed(queue.waiting)):
+            self._report(withdrawn(container))
 
     def forget(self, container: str) -> None:
-        if (group := self._group_of.pop(container, None)) is not None:
-            if group.waiting.pop(container, None) is None:
-                group.running -= 1
-            self._update(group)
+        if (queue := self._queue_of.pop(container, None)) is not None:
+            if queue.waiting.pop(container, None) is None:
+                queue.running -= 1
+            self._update(queue)
 
-    def _update(self, group: _Group) -> None:
-        if group.waiting and group.running < group.places:
-            self.startable[group] = None
-            return
-        self.startable.pop(group, None)
-        if not group.waiting:
-            self._deadlines.pop(group, None)
-            if not group.running:
-                del self._groups[group.name]
+    def _update(self, queue: _SpawnQueue) -> None:
+        self.startable.pop(queue, None)
+        if queue.waiting:
+            _, self._deadlines[queue] = next(iter(queue.waiting.values()))
+            if queue.running < queue.allocations:
+                self.startable[queue] = None
+        else:
+            self._deadlines.pop(queue, None)
+            if not queue.running:
+                del self._queues[queue.name]

@@ -100,11 +100,11 @@ class Launcher:
     def serve(self) -> None:
         """Run until the host is gone and no container is left."""
         while self._trees or not self._host.is_gone or not self._prepare_to_exit():
-            self._host.flush(only_if_due=self._queued.is_well_stocked)
+            self._host.flush(only_if_due=self._queued.has_long_queues)
             if self._host.has_unread:
                 self._handle_messages()
             if self._queued.startable:
-                self._spawn(self._queued.take(time.monotonic()))
+                self._spawn(self._queued.take())
             for key, _ in self._selector.select(self._seconds_to_wait()):
                 key.data(key.fd)
             now = time.monotonic()
@@ -128,7 +128,7 @@ class Launcher:
                 self._inputs.check_reads(now)
             if now >= self._endings.due_at:
                 self._endings.advance()
-            if now >= self._queued.due_at and not self._queued.startable:
+            if now >= self._queued.due_at:
                 self._queued.withdraw_overdue(now)
             while self._unannounced and now >= self._announce_at():
                 tree = next(iter(self._unannounced))
@@ -159,7 +159,7 @@ class Launcher:
             return _FULL_DISK_RETRY_SECONDS
         due = min(
             self._poll_at,
-            self._host.flush_at,
+            self._host.flush_at if self._queued.has_long_queues or not self._host.has_unsent else 0,
             self._endings.due_at,
             self._inputs.due_at,
             self._queued.due_at,

@@ -58,7 +58,7 @@ class PackedCall(NamedTuple):
     inputs: tuple[InputFile, ...]
 
 
-class _Call:
+class _PickledCall:
     """Is unpickled as the value of a call."""
 
     def __init__(self, function: Callable[..., object], *arguments: object) -> None:
@@ -82,7 +82,10 @@ class _NotingPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.loads, (marshal.dumps(obj),)
         if isinstance(obj, CACHED_FUNCTION) and obj.__module__ == "__main__":  # It would be pickled by name.
             settings = obj.cache_parameters()
-            return operator.call, (_Call(lru_cache, settings["maxsize"], settings["typed"]), obj.__wrapped__)
+            return operator.call, (
+                _PickledCall(lru_cache, settings["maxsize"], settings["typed"]),
+                obj.__wrapped__,
+            )
         reduced = super().reducer_override(obj)
         if isinstance(obj, ModuleType):
             self.modules[obj.__name__] = None

@@ -18,7 +18,7 @@ class NoValue(Exception):
     """The call has neither a value nor an exception that can be had here. The text says why."""
 
 
-class _Unpickler(pickle.Unpickler):
+class _ValueUnpickler(pickle.Unpickler):
     """Leaves the caller's classes as they are. cloudpickle would put copies in place of their methods."""
 
     def find_class(self, module: str, name: str) -> Any:
@@ -32,7 +32,7 @@ def _load(data: bytes, start: int) -> Any:
     if not sent_classes:
         return pickle.loads(memoryview(data)[start:] if start else data)
     (file := io.BytesIO(data)).seek(start)
-    return _Unpickler(file).load()
+    return _ValueUnpickler(file).load()
 
 
 def unpack(kind: bytes, data: bytes, start: int = 0) -> tuple[Any, BaseException | None]:

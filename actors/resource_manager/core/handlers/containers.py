@@ -51,13 +51,15 @@ class ContainerTracker:
         has_failed = report.exit_status in (CANNOT_START, NODE_FAILURE)
         if report.exit_code is None and not report.stdout.is_lost and not has_failed:
             return container.unused_report()
+        container.note_run(report.finished_at or self._outbox.now)
         if not self._applications.is_stopping:
-            self._applications.look_up(container.owner.id).master.queued_container_ran(container, report)
+            self._applications.look_up(container.owner.id).master.queued_container_ran(container)
         return report
 
     def _release(self, container: RMContainer, report: ContainerEnded) -> None:
         application = self._applications.look_up(container.owner.id)
-        is_stopping, seconds = self._applications.is_stopping, self._outbox.now - container.granted_at
+        is_stopping = self._applications.is_stopping
+        seconds = (report.finished_at or self._outbox.now) - container.granted_at
         del container.node.containers[container.id]
         self._outbox.add(ContainerClosed(report, application.summary(), container.key, seconds, is_stopping))
         if is_stopping:

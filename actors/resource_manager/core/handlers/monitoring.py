@@ -184,7 +184,7 @@ class Monitoring:
         node, viewer = self._nodes.active.get(request.host), _viewer(request.viewer, caller)
         shown = []
         for container in (
-            islice(node.placed_containers(), container_details.MAX_CONTAINERS_SHOWN) if node else ()
+            islice(node.allocated_containers(), container_details.MAX_CONTAINERS_SHOWN) if node else ()
         ):
             is_whole = viewer is None or viewer.user == container.owner.user
             if is_whole or (viewer and viewer.in_outline):
@@ -223,7 +223,7 @@ def _details(application: RMApp, is_whole: bool) -> ApplicationDetails:
     if not is_whole:
         report = replace(report, name=application.public_name, diagnostics=master.public_diagnostics())
         usage.cpu_seconds = usage.peak_memory = 0
-    containers = application.placed_containers()
+    containers = application.allocated_containers()
     slots = Resource(resources={SLOTS: sum(each.slots for each in containers)})
     attempt = report.current_attempt_id and master.attempt_report(report.current_attempt_id)
     endpoint = master.endpoint() if is_whole else None

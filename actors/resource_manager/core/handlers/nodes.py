@@ -148,7 +148,7 @@ class NodeTracker:
         self._outbox.add(CloseConnection(connection, reason))
 
     def _add_to_scheduler(self, node: RMNode) -> None:
-        own, allocations = node.settings, [each.allocation for each in node.placed_containers()]
+        own, allocations = node.settings, [each.allocation for each in node.allocated_containers()]
         node.scheduler_calls += 1
         node.in_scheduler = True
         self._outbox.add(

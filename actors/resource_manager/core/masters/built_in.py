@@ -156,7 +156,7 @@ class BuiltInMaster(JobRecord):
                 own = app.containers[container]
                 own.kill_grace = launch.kill_grace or 0
                 what = container, app.user, own.resource, context, variables, launch
-                order = LaunchContainer(*what, timeout=timeout, places=own.places)
+                order = LaunchContainer(*what, timeout=timeout, reuse=own.reuse)
                 if app.confinement is not None:
                     order = node_orders.confined(order, app, self._replicas, self.work_folder)
                 app.launch(order)

@@ -3,7 +3,7 @@
 While the scheduler allows it (`scheduler/reuse.py`), the sweep launches a few *queued* containers on a node
 for each allocation that it holds there. The launcher starts the oldest as soon as a process of the sweep
 exits (`launcher/queued_spawns.py`). When we hear of that exit, we pass the ended container's allocation to
-the oldest queued one. So the scheduler, the store and the links are no longer between two tasks.
+the oldest queued one. So a task need not wait for the scheduler, the store or a link.
 
 An allocation is released only when no container on its node is without one. That is why a node never runs
 more than has been granted on it, in whatever order the reports arrive.
@@ -11,23 +11,33 @@ more than has been granted on it, in whatever order the reports arrive.
 
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
+from aioyarn.actors.jobs.master import NOT_NEEDED
 from aioyarn.actors.jobs.sweep_reuse import ReusingSweepMaster
 from aioyarn.actors.resource_manager.core.model.rm_app import RMApp
-from aioyarn.actors.resource_manager.core.model.rm_container import NO_ALLOCATION, ContainerHost, RMContainer
+from aioyarn.actors.resource_manager.core.model.rm_container import (
+    NO_ALLOCATION,
+    ContainerHost,
+    RMContainer,
+    RMContainerState,
+)
 from aioyarn.actors.resource_manager.core.model.rm_node import Nodes
 from aioyarn.actors.resource_manager.core.outbox import Outbox
-from aioyarn.protocols.messages.launcher import Places
+from aioyarn.protocols.messages.launcher import ReuseGroup
+from aioyarn.protocols.messages.node import WithdrawQueued
 from aioyarn.protocols.messages.scheduler import Granted, RequestReuse
+from aioyarn.protocols.states import ExitStatus
 
-MAX_QUEUED_ON_A_SMALL_NODE = 32  # A node with more of the sweep's allocations than this gets one for each.
+MAX_QUEUED = 32  # On one node. But each allocation may have one, however many that makes.
 
 
 @dataclass(eq=False, slots=True)
-class _Group:
+class _NodeGroup:
     """The sweep's containers that take turns on one node.
 
     Attributes:
-        first: The container that began the group. The others have its size, and its id names their `Places`.
+        first: The container that began the group. The others have its size, and its id is the group's name.
         holders: Those that have an allocation, and that the launcher counts under that name.
         waiting: The queued ones that have no allocation yet, oldest first.
     """
@@ -45,7 +55,7 @@ class ContainerReuse:
         self._nodes = nodes
         self._app = application
         self._sweep = sweep
-        self._groups: dict[ContainerHost, _Group] = {}
+        self._groups: dict[ContainerHost, _NodeGroup] = {}
         self._has_asked = self._is_allowed = False
 
     def restore(self) -> None:
@@ -54,23 +64,35 @@ class ContainerReuse:
             if not container.has_allocation:
                 self._group_for(container).waiting[container] = None
 
-    def _group_for(self, container: RMContainer) -> _Group:
-        return self._groups.get(container.node) or self._groups.setdefault(container.node, _Group(container))
+    def _group_for(self, container: RMContainer) -> _NodeGroup:
+        return self._groups.get(container.node) or self._groups.setdefault(
+            container.node, _NodeGroup(container)
+        )
 
     def allow(self, is_allowed: bool) -> None:
         """Take the scheduler's `AllowReuse`."""
         self._is_allowed, self._has_asked = is_allowed, is_allowed
-        for container in self._app.containers.values() if not is_allowed else ():
-            if container.is_queued:
-                container.withdraw()
+        if not is_allowed:
+            self._withdraw()
+
+    def _withdraw(self) -> None:
+        """End the containers whose turn has not come. One order for each node follows its last launch."""
+        latest = {}
+        for container in self._app.containers.values():
+            if container.is_queued and container.state is RMContainerState.ALLOCATED:
+                container.kill(ExitStatus.KILLED_BY_APPMASTER, NOT_NEEDED)
+            elif container.is_queued and container.kill_order is None:
+                latest[container.node] = container.id
+        for node, name in latest.items():
+            node.send(WithdrawQueued(name))
 
     def granted(self, container: RMContainer) -> None:
         """Have a container from the scheduler take part, if the task that it is about to get can."""
-        if self._is_allowed and container.key == self._app.master.needs[0] and self._sweep.can_queue():
+        if self._is_allowed and container.key.task == self._sweep.can_queue():
             group = self._group_for(container)
             if _are_alike(container, group.first):
                 group.holders.add(container)
-                container.places = Places(group.first.id, len(group.holders), is_queued=False)
+                container.reuse = ReuseGroup(group.first.id, len(group.holders), must_wait=False)
 
     def queue_more(self, host: ContainerHost) -> None:
         """Queue tasks on a node until enough wait for the group's allocations."""
@@ -83,22 +105,17 @@ class ContainerReuse:
         app, first, node = self._app, group.first, self._nodes.known[host.key]
         if not (node.takes_queued and node.in_scheduler and node.settings.label == first.label):
             return
-        grant = Granted(
-            app.id,
-            app.master.needs[0],
-            NO_ALLOCATION,
-            node.id,
-            first.resource,
-            first.label,
-            policy=app.policy,
-        )
-        places = len(group.holders)
-        wanted = max(places, min(places * self._sweep.tasks_ahead, MAX_QUEUED_ON_A_SMALL_NODE))
-        while len(group.waiting) < wanted and self._sweep.can_queue():
+        held = len(group.holders)
+        wanted = max(held, min(held * self._sweep.tasks_ahead, MAX_QUEUED))
+        while len(group.waiting) < wanted and (request := self._sweep.can_queue()):
+            key = replace(first.key, task=request)
+            grant = Granted(
+                app.id, key, NO_ALLOCATION, node.id, first.resource, first.label, policy=app.policy
+            )
             container = app.new_container(grant, node)
-            container.places = Places(first.id, places, is_queued=True)
+            container.reuse = ReuseGroup(first.id, held, must_wait=True)
             group.waiting[container] = None
-            self._sweep.queue(container.id)
+            self._sweep.queue(request, container.id)
 
     def pass_on(self, ended: RMContainer) -> RMContainer | None:
         """Forget an ended container, and return the one that has taken its allocation, if any has."""
@@ -106,19 +123,21 @@ class ContainerReuse:
             return None
         group.holders.discard(ended)
         group.waiting.pop(ended, None)
-        heir = (
+        successor = (
             next(iter(group.waiting), None)
             if ended.has_allocation and _are_alike(ended, group.first)
             else None
         )
-        if heir is not None:
-            del group.waiting[heir]
-            heir.take_turn(ended.allocation, ended.finished_at or self._outbox.now)
-            if heir.places is not None:  # A restored container has none: it was queued under another name.
-                group.holders.add(heir)
+        if successor is not None:
+            del group.waiting[successor]
+            successor.take_allocation(ended.allocation, ended.finished_at or self._outbox.now)
+            if (
+                successor.reuse is not None
+            ):  # A restored container has none: it was queued under another name.
+                group.holders.add(successor)
         if not group.holders and not group.waiting:
             del self._groups[ended.node]
-        return heir
+        return successor
 
 
 def _are_alike(one: RMContainer, other: RMContainer) -> bool:

@@ -15,7 +15,7 @@ from aioyarn.actors.resource_manager.core.masters.container_reuse import Contain
 from aioyarn.actors.resource_manager.core.masters.submitters import Submitter
 from aioyarn.actors.resource_manager.core.model.app_master import SchedulerNews
 from aioyarn.actors.resource_manager.core.model.rm_app import RMApp
-from aioyarn.actors.resource_manager.core.model.rm_container import NO_ALLOCATION, RMContainer
+from aioyarn.actors.resource_manager.core.model.rm_container import RMContainer
 from aioyarn.actors.resource_manager.core.model.rm_node import Nodes, RMNode
 from aioyarn.actors.resource_manager.core.outbox import Outbox, Soon
 from aioyarn.protocols.errors import InvalidState
@@ -150,19 +150,17 @@ class BuiltInSweep(BuiltInMaster):
         self._sweep.queued_task_started(container.id, container.node.id)
         self._sweep.now = self._outbox.now
 
-    def queued_container_ran(self, container: RMContainer, report: ContainerEnded) -> None:
-        if not container.has_allocation:
-            container.take_turn(NO_ALLOCATION, report.finished_at or self._outbox.now)
+    def queued_container_ran(self, container: RMContainer) -> None:
         self._start_queued(container)
         self._carry_out_effects()
 
-    def reuses_allocation(self, container: RMContainer) -> bool:
-        if (heir := self._reuse.pass_on(container)) is None:
-            return not container.has_allocation
-        self._start_if_running(heir)
+    def pass_on_allocation(self, container: RMContainer) -> bool:
+        if (successor := self._reuse.pass_on(container)) is None:
+            return False
+        self._start_if_running(successor)
         # The scheduler waits for a preempted allocation, whichever container has it by now.
         if (kill := container.kill_order) and kill.exit_status == ExitStatus.PREEMPTED:
-            self._sweep.preempted(heir.id, kill.diagnostics)
+            self._sweep.preempted(successor.id, kill.diagnostics)
         return True
 
     def container_ended(self, container: RMContainer, report: ContainerEnded) -> None:

@@ -165,11 +165,11 @@ class AppMaster(ABC):
     @abstractmethod
     def container_ended(self, container: RMContainer, report: ContainerEnded) -> None: ...
 
-    def queued_container_ran(self, container: RMContainer, report: ContainerEnded) -> None:  # noqa: B027
+    def queued_container_ran(self, container: RMContainer) -> None:  # noqa: B027
         """A container that still `is_queued` has ended, and may have run. `container_ended` follows."""
 
-    def reuses_allocation(self, container: RMContainer) -> bool:
-        """Pass an ended container's allocation on, if it can be. Return False if it is to be released."""
+    def pass_on_allocation(self, container: RMContainer) -> bool:
+        """Give an ended container's allocation to a queued one. Return False if none waits for it."""
         return False
 
     def health_changed(self, health: Health) -> None:  # noqa: B027

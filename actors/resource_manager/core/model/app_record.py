@@ -167,7 +167,7 @@ class AppRecord:
         has_one_task = self.master.has_one_task
         return AppSummary(self.id, self.user, self.queue, self.priority, self.submitted_at, has_one_task)
 
-    def placed_containers(self) -> list[RMContainer]:
+    def allocated_containers(self) -> list[RMContainer]:
         """Return its containers but for those that are queued without an allocation, which hold nothing."""
         return [each for each in self.containers.values() if each.has_allocation]
 
@@ -201,7 +201,7 @@ class AppRecord:
             current_attempt_id=AttemptId.of(self.id, self.attempt_number) if self.attempt_number else None,
             tracking_url=master.tracking_url,
             unmanaged=master.unmanaged,
-            containers=len(self.placed_containers()),
+            containers=len(self.allocated_containers()),
             submitted_at=self.submitted_at,
             finished_at=self.finished_at,
         )

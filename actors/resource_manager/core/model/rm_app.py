@@ -298,7 +298,7 @@ class RMApp(AppRecord):
     def container_ended(self, container: RMContainer, report: ContainerEnded) -> None:
         del self.containers[container.id]
         self.rows.delete(SavedContainer, container.id)
-        if not self.master.reuses_allocation(container):
+        if not self.master.pass_on_allocation(container) and container.has_allocation:
             self._outbox.add(scheduler.ReleaseAllocation(container.allocation))
         container.record_end(report)
         self.ended_containers = (*self.ended_containers[1 - KEPT_CONTAINERS :], container)
@@ -353,7 +353,7 @@ class RMApp(AppRecord):
             scheduler.RecoveredAllocation(
                 each.allocation, each.key, each.resource, each.label, each.node.id, each.node.settings.label
             )
-            for each in self.placed_containers()
+            for each in self.allocated_containers()
         ]
         self.is_held = self.is_held and not self.is_under_way
         place = self.id, self.user, self.queue, self.priority

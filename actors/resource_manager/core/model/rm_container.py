@@ -22,14 +22,13 @@ from aioyarn.protocols.details import ApplicationUsage
 from aioyarn.protocols.errors import YarnError
 from aioyarn.protocols.ids import ApplicationId, ContainerId, NodeId
 from aioyarn.protocols.limits import QueuePolicy
-from aioyarn.protocols.messages.launcher import Places
+from aioyarn.protocols.messages.launcher import ReuseGroup
 from aioyarn.protocols.messages.node import (
     LOST_NODE,
     KillContainer,
     LaunchContainer,
     NodeCommand,
     SetLifetime,
-    WithdrawContainer,
 )
 from aioyarn.protocols.messages.scheduler import AskKey, Granted
 from aioyarn.protocols.output import Output
@@ -110,12 +109,12 @@ _Effects = tuple[ContainerEnded, ...]
 
 
 class RMContainer:
-    """One allocation on one node.
+    """One container on one node.
 
     Attributes:
         allocation: The scheduler's number for it. A queued container has none until another passes it on.
         is_queued: Whether it was launched to wait for its turn, and its task does not count as started yet.
-        places: What its launch says about the containers with which it takes turns, if any.
+        reuse: The group in which it passes its allocation on, if it was launched in one.
         version: How many times it has been resized.
         entered: The latest states of the node's own machine, with when we heard of each.
         has_started: Whether its node is known to have had it. This still matters while it is KILLING.
@@ -127,7 +126,7 @@ class RMContainer:
         *("meter", "_launch_order", "_node_session", "_outbox", "_was_launched", "allocation"),
         *("diagnostics", "entered", "exit_status", "finished_at", "granted_at", "has_started", "id", "key"),
         *("kill_grace", "kill_order", "label", "node", "owner", "resource", "slots", "state", "version"),
-        *("_queued_at", "is_queued", "places"),
+        *("_has_run", "_queued_at", "is_queued", "reuse"),
     )
 
     def __init__(
@@ -143,7 +142,8 @@ class RMContainer:
         self.granted_at = outbox.now
         self.is_queued = grant.allocation == NO_ALLOCATION
         self._queued_at = outbox.now if self.is_queued else None
-        self.places: Places | None = None
+        self._has_run = False
+        self.reuse: ReuseGroup | None = None
         self.entered: list[tuple[ContainerState, float]] = []
         self.has_started = False
         self.kill_order: KillContainer | None = None
@@ -256,18 +256,17 @@ class RMContainer:
     def has_allocation(self) -> bool:
         return self.allocation != NO_ALLOCATION
 
-    def take_turn(self, allocation: int, at: float) -> None:
+    def take_allocation(self, allocation: int, at: float) -> None:
         """Take over the allocation of a container that ended at that time."""
         self.allocation, self.granted_at = allocation, max(self.granted_at, at)
         self.meter.start_again(self.granted_at)
         self.save()
 
-    def withdraw(self) -> None:
-        """End it if it is still waiting for its turn."""
-        if self.state is RMContainerState.ALLOCATED:
-            self.kill(ExitStatus.KILLED_BY_APPMASTER, NOT_NEEDED)
-        else:
-            self.node.send(WithdrawContainer(self.id))
+    def note_run(self, ended_at: float) -> None:
+        """Have it charged for, since its end shows that its turn had come."""
+        self._has_run = True
+        if not self.has_allocation:
+            self.take_allocation(NO_ALLOCATION, ended_at)  # `charge_last` adds the time for which it ran.
 
     def unused_report(self) -> ContainerEnded:
         return ContainerEnded(self.id, ExitStatus.KILLED_BY_APPMASTER, NOT_NEEDED)
@@ -287,7 +286,9 @@ class RMContainer:
     @property
     def is_unused(self) -> bool:
         """Whether it is queued, or its job had no task for it and gave it straight back."""
-        return self.is_queued or (self.kill_order is not None and self.kill_order.diagnostics == NOT_NEEDED)
+        if self.is_queued:
+            return not self._has_run
+        return self.kill_order is not None and self.kill_order.diagnostics == NOT_NEEDED
 
     @property
     def _is_free(self) -> bool:
@@ -463,7 +464,7 @@ TABLE: TransitionTable[RMContainerState, RMContainerEvent] = TransitionTable(
     # A node that only lost its connection lacks a LAUNCHED container because the order never arrived.
     Rule([_S.RUNNING], _E.MISSING_AFTER_RECONNECT, _S.COMPLETED, _C._lose),
     Rule([_S.KILLING], _E.MISSING_AFTER_RECONNECT, _S.COMPLETED, _C._lose, when=_C._had_started),
-    # A queued container's order is never sent late, since the node's free places may have changed.
+    # A queued container's order is never sent late, since its group's allocations may have changed.
     Rule(_STARTING, _E.MISSING_AFTER_RECONNECT, _S.COMPLETED, _C._give_up, when=_C._waits_for_turn),
     Rule([_S.ALLOCATED], _E.MISSING_AFTER_RESTART, _S.COMPLETED, _C._give_up, when=_C._waits_for_turn),
     # A node that has restarted may have run it, so it is never launched again.

@@ -151,12 +151,12 @@ class RMNode:
         flags = self.is_relabelled, is_draining, self.is_durable
         return SavedNode(*facts, *flags, self.session, self.key_generation, self.can_confine)
 
-    def placed_containers(self) -> list[RMContainer]:
+    def allocated_containers(self) -> list[RMContainer]:
         """Return its containers but for those that are queued without an allocation, which hold nothing."""
         return [each for each in self.containers.values() if each.has_allocation]
 
     def report(self) -> NodeReport:
-        containers = self.placed_containers()
+        containers = self.allocated_containers()
         sizes = [each.resource for each in containers if each.label not in SLOT_POOLS]
         own, used, count = self.settings, Resource.total(sizes), len(containers)
         if used.resources:  # The cluster's shared resources are no part of a node.

@@ -20,7 +20,7 @@ class Owner:
 
     def tell(self, message, call=None):
         if isinstance(message, Exited):
-            self.exits.put_nowait(replace(message, at=None, measured=NOT_MEASURED))
+            self.exits.put_nowait(replace(message, at=None, measured=NOT_MEASURED, seconds=0))
 
 
 @pytest.fixture
