@@ -8,7 +8,7 @@ from statistics import median
 import aioyarn as ay
 from bench.contenders import COMMAND, WIDTH
 from bench.interpreters import trial
-from bench.parts import Figures, Options, Part, Row
+from bench.parts import Figures, Options, Part, Row, Skipped, Trial
 
 
 async def measure(may_reuse: bool, arrivals: int, gap: int) -> Figures:
@@ -35,7 +35,8 @@ async def measure(may_reuse: bool, arrivals: int, gap: int) -> Figures:
 def part(options: Options) -> Part:
     often, rarely = 60, options.scaled(400, least=70)
     arrivals = {often: options.scaled(20, least=1), rarely: options.scaled(5, least=1)}
-    trials, rows = {}, []
+    trials: dict[str, Trial | Skipped] = {}
+    rows = []
     for gap, count in arrivals.items():
         own, other = f"with reuse, every {gap}", f"without, every {gap}"
         trials |= {own: trial(measure, True, count, gap), other: trial(measure, False, count, gap)}

@@ -65,12 +65,13 @@ class QueuedSpawns:
             return False
         queue = self._queues.get(group.name) or self._queues.setdefault(group.name, _SpawnQueue(group.name))
         self._queue_of[spawn.container], queue.allocations = queue, group.allocations
-        if must_wait := group.must_wait and bool(queue.waiting or queue.running >= queue.allocations):
+        # Even one that could start now joins the queue. The launcher thus reads on, and sees a `Withdraw`.
+        if group.must_wait:
             queue.waiting[spawn.container] = spawn, now + MAX_WAIT_SECONDS
         else:
             queue.running += 1
         self._update(queue)
-        return must_wait
+        return group.must_wait
 
     def take(self) -> Spawn:
         """Return a command that the caller must start. `startable` must not be empty."""

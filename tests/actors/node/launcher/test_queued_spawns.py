@@ -69,3 +69,11 @@ def test_a_queue_is_emptied_once_its_first_command_has_waited_too_long(queue, wi
     assert withdrawn == []
     queue.withdraw_overdue(MAX_WAIT_SECONDS)
     assert withdrawn == ["c", "b"]
+
+
+def test_a_withdrawal_that_has_arrived_overtakes_a_command_that_could_start(queue, withdrawn):
+    assert queue.holds_back(spawn("alone", name="another"), now=0)
+    assert queue.startable
+    queue.handle(Withdraw("alone"))
+    assert withdrawn == ["alone"]
+    assert not queue.startable
