@@ -71,7 +71,7 @@ def _reuse_seams(random):
         (sweep_reuse, "SHORT_RUNS_BEFORE_QUEUEING", random.choice([0, 1])),
         (sweep_reuse, "SECONDS_AHEAD", random.choice([0.04, 3])),
         (sweep_reuse, "RUNS_PER_TASK_AHEAD", 1),
-        (queued_spawns, "MAX_WAIT_SECONDS", random.choice([0.5, 5, 30])),
+        (queued_spawns, "MAX_QUEUED_SECONDS", random.choice([0.5, 5, 30])),
     ]
 
 

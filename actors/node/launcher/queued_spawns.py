@@ -1,7 +1,7 @@
 """The commands that wait in the launcher for another of their sweep to exit. It does no I/O.
 
 A queued command starts as soon as its `ReuseGroup` has an allocation free, while the news of the exit is
-still on its way to the resource manager. Once one has waited for `MAX_WAIT_SECONDS`, all that wait in its
+still on its way to the resource manager. Once one has waited for `MAX_QUEUED_SECONDS`, all that wait in its
 group are withdrawn, since another node may have room. Their tasks then go back to the sweep.
 """
 
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from aioyarn.protocols.messages.launcher import Exited, ProcessMessage, SetExpiry, Spawn, Terminate, Withdraw
 
-MAX_WAIT_SECONDS = 0.2
+MAX_QUEUED_SECONDS = 0.2
 
 
 def withdrawn(container: str) -> Exited:
@@ -67,7 +67,7 @@ class QueuedSpawns:
         self._queue_of[spawn.container], queue.allocations = queue, group.allocations
         # Even one that could start now joins the queue. The launcher thus reads on, and sees a `Withdraw`.
         if group.must_wait:
-            queue.waiting[spawn.container] = spawn, now + MAX_WAIT_SECONDS
+            queue.waiting[spawn.container] = spawn, now + MAX_QUEUED_SECONDS
         else:
             queue.running += 1
         self._update(queue)

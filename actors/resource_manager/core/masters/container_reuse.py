@@ -29,7 +29,7 @@ from aioyarn.protocols.messages.node import WithdrawQueued
 from aioyarn.protocols.messages.scheduler import Granted, RequestReuse
 from aioyarn.protocols.states import ExitStatus
 
-MAX_QUEUED = 32  # On one node. But each allocation may have one, however many that makes.
+MAX_QUEUED_ON_A_NODE = 32  # On one node. But each allocation may have one, however many that makes.
 
 
 @dataclass(eq=False, slots=True)
@@ -106,7 +106,7 @@ class ContainerReuse:
         if not (node.takes_queued and node.in_scheduler and node.settings.label == first.label):
             return
         held = len(group.holders)
-        wanted = max(held, min(held * self._sweep.tasks_ahead, MAX_QUEUED))
+        wanted = max(held, min(held * self._sweep.tasks_ahead, MAX_QUEUED_ON_A_NODE))
         while len(group.waiting) < wanted and (request := self._sweep.can_queue()):
             key = replace(first.key, task=request)
             grant = Granted(

@@ -465,7 +465,13 @@ TABLE: TransitionTable[RMContainerState, RMContainerEvent] = TransitionTable(
     Rule([_S.RUNNING], _E.MISSING_AFTER_RECONNECT, _S.COMPLETED, _C._lose),
     Rule([_S.KILLING], _E.MISSING_AFTER_RECONNECT, _S.COMPLETED, _C._lose, when=_C._had_started),
     # A queued container's order is never sent late, since its group's allocations may have changed.
-    Rule(_STARTING, _E.MISSING_AFTER_RECONNECT, _S.COMPLETED, _C._give_up, when=_C._waits_for_turn),
+    Rule(
+        [_S.ALLOCATED, _S.LAUNCHED],
+        _E.MISSING_AFTER_RECONNECT,
+        _S.COMPLETED,
+        _C._give_up,
+        when=_C._waits_for_turn,
+    ),
     Rule([_S.ALLOCATED], _E.MISSING_AFTER_RESTART, _S.COMPLETED, _C._give_up, when=_C._waits_for_turn),
     # A node that has restarted may have run it, so it is never launched again.
     Rule([_S.LAUNCHED, _S.RUNNING], _E.MISSING_AFTER_RESTART, _S.COMPLETED, _C._lose),

@@ -6,7 +6,6 @@ from fractions import Fraction
 
 from msgspec import Struct
 
-from aioyarn.actors.scheduler.engine.model.vectors import Vector
 from aioyarn.actors.scheduler.engine.queues.capacities import (
     Amounts,
     ChildCapacities,
@@ -102,8 +101,8 @@ class QueueNode:
         """Return what the subtree still asks for under a label."""
         return self.pending_totals(label)[0]
 
-    def pending_size(self) -> Vector:
-        """Return the size of all that is asked for in the subtree, whatever its label."""
+    def pending_size(self) -> int:
+        """Return the vector of all that is asked for in the subtree, whatever its label."""
         return sum([totals[0].size for totals in self._pending_totals.values()])
 
     def pending_totals(self, label: str) -> tuple[PendingTotal, ...]:

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from aioyarn.actors.node.launcher.queued_spawns import MAX_WAIT_SECONDS, QueuedSpawns
+from aioyarn.actors.node.launcher.queued_spawns import MAX_QUEUED_SECONDS, QueuedSpawns
 from aioyarn.protocols.messages.launcher import ReuseGroup, SetExpiry, Spawn, Terminate, Withdraw
 
 
@@ -62,12 +62,12 @@ def test_only_commands_that_wait_are_withdrawn(queue, withdrawn, order, ended):
 
 
 def test_a_queue_is_emptied_once_its_first_command_has_waited_too_long(queue, withdrawn):
-    queue.holds_back(spawn("c"), now=0.9 * MAX_WAIT_SECONDS)
+    queue.holds_back(spawn("c"), now=0.9 * MAX_QUEUED_SECONDS)
     queue.forget("first")
     queue.take()
-    queue.withdraw_overdue(0.9 * MAX_WAIT_SECONDS)
+    queue.withdraw_overdue(0.9 * MAX_QUEUED_SECONDS)
     assert withdrawn == []
-    queue.withdraw_overdue(MAX_WAIT_SECONDS)
+    queue.withdraw_overdue(MAX_QUEUED_SECONDS)
     assert withdrawn == ["c", "b"]
 
 
