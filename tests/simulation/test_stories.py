@@ -16,6 +16,7 @@ from aioyarn.clients.options import job_spec
 from aioyarn.protocols.errors import StoreUnavailable
 from aioyarn.protocols.jobs import MapReduceSpec
 from aioyarn.protocols.messages.client import FindJob, ReassignApplication, SubmitJob
+from aioyarn.protocols.messages.launcher import Spawn
 from aioyarn.protocols.saved import LOGS
 from tests.simulation.files import LONG_LINES
 from tests.simulation.machines import NodeMachine
@@ -75,6 +76,31 @@ async def an_upgraded_service_is_ready_for_the_next_manager(world, cluster):
     world.manager.process.kill()
     await asyncio.sleep(5)
     await service.ready()
+
+
+@story(lease=20)
+async def a_relaunch_that_is_cut_short_goes_on_in_the_same_container(world, cluster):
+    service = await cluster.service(["serve", "1"], **options_for(world, None))
+    await service.ready()
+    await asyncio.sleep(4)
+    [first] = world.oracle.runs
+    handle = first.launcher.handle
+
+    def lose_the_host_at_the_spawn(message):
+        if isinstance(message, Spawn):
+            first.launcher.handle = handle
+            world.nodes[0].process.kill()
+        else:
+            handle(message)
+
+    first.launcher.handle = lose_the_host_at_the_spawn
+    with contextlib.suppress(ay.YarnError):
+        await service.restart()
+    await asyncio.sleep(10)
+    await service.ready()
+    [attempt] = (await service.status()).attempts
+    assert [run.container for run in world.oracle.runs] == [attempt.container_id] * 2
+    assert attempt.usage.cpu_seconds == pytest.approx(first.cpu_seconds)
 
 
 @story

@@ -29,7 +29,7 @@ from aioyarn.actors.node.container.tenant import confinement_note
 from aioyarn.actors.node.container.usage import ContainerUsage
 from aioyarn.actors.node.folders import remove_tree, tree_size
 from aioyarn.actors.node.launcher.capture import size_of
-from aioyarn.actors.node.launcher.link import Adopt, Launch, ProcessLost
+from aioyarn.actors.node.launcher.link import Adopt, Launch, ProcessLost, SpawnMissed
 from aioyarn.actors.node.localization.localizer import KeepOnly, LocalizationFailed, Localize, Localized
 from aioyarn.actors.rpc.local import LocalLink
 from aioyarn.actors.runtime.actor import Actor, Ref, handles
@@ -214,7 +214,7 @@ class ContainerActor(Actor):
         if not self._config.is_durable:
             return None
         service = self._service.snapshot() if self._service else None
-        progress = self._machine.snapshot(), service, self._deadlines.times_out_at, self._usage.ended
+        progress = self._machine.snapshot(), service, self._deadlines.times_out_at, self._usage
         return ContainerCheckpoint.of(self._config.id.host, self._launch, *progress).packed()
 
     def _save_checkpoint(self) -> None:
@@ -225,8 +225,8 @@ class ContainerActor(Actor):
         """Go on from a checkpoint. The launcher then replays what has happened to the process since."""
         to_do = self._machine.restore(checkpoint.machine)
         self._deadlines.times_out_at = checkpoint.times_out_at
-        self._usage = ContainerUsage(checkpoint.measured)
-        self._launcher.tell(Adopt(self._id, self))
+        self._usage = ContainerUsage(checkpoint.measured, checkpoint.last_seconds)
+        self._launcher.tell(Adopt(self._id, self, checkpoint.last_seconds))
         if self._service is not None and checkpoint.service is not None:
             self._service.restore(checkpoint.service, self._make_spawn())
             self._monitor_while_running(self._service)
@@ -344,7 +344,7 @@ class ContainerActor(Actor):
                 exit, stdout=exit.stdout.after(earlier.stdout), stderr=exit.stderr.after(earlier.stderr)
             )
         self._last_exit = exit
-        self._usage.command_ended(exit.measured)
+        self._usage.command_ended(exit.measured, exit.seconds)
         if self._memory[0]:  # The container may stay, to be relaunched.
             self._memory_used(launcher.MemoryUsed(self._id, 0))
         self._fire(event_for(exit), exit)
@@ -380,6 +380,13 @@ class ContainerActor(Actor):
         elif self._usage.check_ended(message.measured):
             self._save_checkpoint()
         self._node.tell(launcher.UsageSoFar(self._id, self._usage.total))
+
+    @handles(SpawnMissed)
+    def _spawn_missed(self, _: SpawnMissed) -> None:
+        if self._machine.is_stopping_its_process:
+            self._fire_exit(launcher.Exited(self._id, None, terminated=True))
+        else:
+            self._launch_process(effects.LaunchProcess())
 
     @handles(ProcessLost)
     def _process_lost(self, _: ProcessLost) -> None:

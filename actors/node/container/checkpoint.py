@@ -5,6 +5,7 @@ from typing import Self
 from msgspec.structs import replace
 
 from aioyarn.actors.node.container.state_machine import Snapshot
+from aioyarn.actors.node.container.usage import ContainerUsage
 from aioyarn.protocols import codec
 from aioyarn.protocols.launch import LaunchContext
 from aioyarn.protocols.messages.node import LaunchContainer
@@ -19,7 +20,7 @@ class ContainerCheckpoint(Record, frozen=True):
 
     `node` is the node's name. For a service, `service` holds its port and how often it had been launched.
     `times_out_at` is the monotonic time at which its timeout ends, counted from its first launch.
-    `measured` is what its earlier processes have used.
+    `measured` is what its earlier processes have used, and the last of those ran for `last_seconds`.
     """
 
     node: str
@@ -28,6 +29,7 @@ class ContainerCheckpoint(Record, frozen=True):
     service: tuple[int, int] | None = None
     times_out_at: float | None = None
     measured: Measured = NOT_MEASURED
+    last_seconds: float | None = None
 
     @classmethod
     def of(
@@ -37,7 +39,7 @@ class ContainerCheckpoint(Record, frozen=True):
         machine: Snapshot,
         service: tuple[int, int] | None,
         times_out_at: float | None,
-        measured: Measured,
+        usage: ContainerUsage,
     ) -> Self:
         """Make a checkpoint without the parts of `launch` that are large and not needed again.
 
@@ -48,7 +50,7 @@ class ContainerCheckpoint(Record, frozen=True):
         if job is not None and job.function is not None:
             job = replace(job, function=replace(job.function, call=b""))
         launch = replace(launch, context=_NO_CONTEXT, job=job)
-        return cls(node, launch, machine, service, times_out_at, measured)
+        return cls(node, launch, machine, service, times_out_at, usage.ended, usage.last_seconds)
 
     def packed(self) -> bytes:
         return codec.encode_value(self)

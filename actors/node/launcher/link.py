@@ -57,10 +57,18 @@ class ProcessLost(Struct, frozen=True):
 
 
 class Adopt(Struct, frozen=True):
-    """Give a container of an earlier host an `owner`, which hears all that it has missed. None ends it."""
+    """Give a container of an earlier host an `owner`, which hears all that it has missed. None ends it.
+
+    `last_seconds` are those of the last `Exited` that the earlier host had handled, if any.
+    """
 
     container: str
     owner: Ref | None
+    last_seconds: float | None = None
+
+
+class SpawnMissed(Struct, frozen=True):
+    """The earlier host died between a relaunch's checkpoint and its `Spawn`, so there is no process."""
 
 
 class _Backlog(list[object]):
@@ -231,6 +239,9 @@ class LauncherLink(Actor):
         if adopt.owner is None:
             self._send(messages.Terminate(adopt.container, cut_grace=True))
             self._send(messages.DropCheckpoints([adopt.container]))
+            return
+        if any(isinstance(each, messages.Exited) and each.seconds == adopt.last_seconds for each in backlog):
+            adopt.owner.tell(SpawnMissed())
             return
         for message in backlog:
             adopt.owner.tell(message)
