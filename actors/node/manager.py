@@ -368,8 +368,9 @@ class NodeManager(Actor):
     ) -> None:
         self._ports.release(report.container)
         self._reporter.ended(report, exited_at, with_age)
-        if self._reporter.has_full_update:
+        if with_age and self._reporter.has_full_update:
             self._updater.flush()
+            self.system.is_turn_over = True
         else:
             self._updater.flush_soon()
 

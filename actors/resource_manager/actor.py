@@ -225,6 +225,8 @@ class ResourceManager(Actor):
         caller = self._connections.authorized_caller(message, call)
         if isinstance(message, ContainerUpdates):
             message = self._logs.aggregator.take_ends(message, caller)
+            # Ends with ages come many at a time: from a sweep that reuses its containers, or after an outage.
+            self.system.is_turn_over |= len(message.ages) > 1
         elif isinstance(message, RegisterNode):
             if call.peer.closed is not None:
                 return  # The node has gone already, and must not be given work.

@@ -152,7 +152,7 @@ class Actor:
             while self._mailbox and handled < limit:
                 handled += 1
                 self._handle(*self._mailbox.popleft())
-                if self._mailbox and self.system.is_turn_over():
+                if self.system.is_turn_over:
                     break
         finally:
             self._awake = bool(self._mailbox)

@@ -15,9 +15,8 @@ from anyio.abc import TaskGroup
 from aioyarn.actors.runtime.clock import Clock
 from aioyarn.protocols.errors import ClusterClosed
 
-# Other work on the loop gets a turn after so many messages, or after the one that passes this time.
+# How many messages are handled before other work on the loop gets a turn. It takes a few milliseconds.
 MESSAGES_PER_TURN = 128
-SECONDS_PER_TURN = 0.0005
 MESSAGES_PER_ACTOR = 32
 WORKER_THREADS = 8
 
@@ -55,13 +54,13 @@ class ActorSystem:
         self.clock = clock
         self.stopping = asyncio.Event()
         self.failure: BaseException | None = None
+        self.is_turn_over = False  # A handler that has taken long sets this, to let the loop run next.
         self.roots: dict[Runnable, None] = {}
         self._tasks = tasks
         self._loop = asyncio.get_running_loop()
         self._context = _context_for_handlers()
         self._ready: deque[Runnable] = deque()
         self._turn_scheduled = False
-        self._turn_ends_at = 0.0
         # anyio's default limiter is shared with the host's web framework, so we use one of our own.
         self._threads = anyio.CapacityLimiter(WORKER_THREADS)
 
@@ -72,16 +71,11 @@ class ActorSystem:
             self._turn_scheduled = True
             self._loop.call_soon(self._take_turn, context=self._context)
 
-    def is_turn_over(self) -> bool:
-        return self._loop.time() > self._turn_ends_at
-
     def _take_turn(self) -> None:
-        budget, self._turn_ends_at = MESSAGES_PER_TURN, self._loop.time() + SECONDS_PER_TURN
+        budget, self.is_turn_over = MESSAGES_PER_TURN, False
         try:
-            while self._ready and budget > 0:
+            while self._ready and budget > 0 and not self.is_turn_over:
                 budget -= self._ready.popleft().run_batch(MESSAGES_PER_ACTOR)
-                if self.is_turn_over():
-                    break
         finally:
             self._turn_scheduled = bool(self._ready)
             if self._ready:

@@ -56,6 +56,7 @@ class VirtualSystem(ActorSystem):
     def __init__(self) -> None:
         self.clock = VirtualClock()
         self.failure = None
+        self.is_turn_over = False
         self.roots = {}
         self._ready = deque()
 
@@ -64,9 +65,6 @@ class VirtualSystem(ActorSystem):
 
     def crash(self, cause: BaseException) -> None:
         self.failure = self.failure or cause
-
-    def is_turn_over(self) -> bool:
-        return False
 
     def settle(self) -> None:
         """Handle messages until every mailbox is empty. Raises the error of any actor that has failed."""
