@@ -42,7 +42,7 @@ def test_each_exit_lets_the_oldest_start_and_nothing_is_left(queue):
 
 
 def test_another_groups_exit_frees_no_allocation(queue):
-    assert not queue.holds_back(spawn("other", name="another"), now=0)
+    assert not queue.holds_back(spawn("other", must_wait=False, name="another"), now=0)
     queue.forget("other")
     assert not queue.startable
 

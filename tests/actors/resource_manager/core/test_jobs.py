@@ -126,7 +126,7 @@ def test_while_the_store_fails_new_work_is_refused_and_old_work_goes_on(driver):
 def test_a_shutdown_is_over_when_the_last_container_has_ended(driver):
     containers = [driver.run()[1] for _ in range(2)]
     entries = driver.handle(events.StopRequested())
-    assert [command.container for command in entries.node_commands] == containers
+    assert [command.container for command in entries.node_commands] == containers[::-1]
     assert [len(driver.end(each).of(outbox.Drained)) for each in containers] == [0, 1]
 
 
