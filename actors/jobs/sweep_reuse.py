@@ -1,4 +1,4 @@
-"""What a sweep's master does more when its tasks are short: it queues the next ones at their nodes.
+"""Extends a sweep's master so that, when its tasks are short, it queues the next ones at their nodes.
 
 A queued task has a container, but no run and no attempt, and is shown as waiting. It gets those once its
 process is known to have started. If the container ends without one, the task is ready again as if nothing had
@@ -19,17 +19,18 @@ from aioyarn.protocols.records import ContainerEnded
 from aioyarn.protocols.saved import Rows, SavedNamedTask, SavedQueuedTask, SavedTaskSpec
 from aioyarn.protocols.states import ExitStatus, Reason
 
-# Queueing saves a task a millisecond or two. It begins after so many short tasks in a row. No more are queued
-# once one takes longer, or comes back unstarted.
+# Queueing saves a task only a millisecond or two, so it is for tasks that take less than `SHORT_SECONDS`.
+# It begins after a row of those, and stops when a task takes longer or comes back unstarted.
 SHORT_SECONDS = 0.05
 SHORT_RUNS_BEFORE_QUEUEING = 16
-# A node gets about this much work ahead, so that it can report many ends at once and still not run dry.
+# Each allocation has about this much work queued, so that its node can report many ends at once and still
+# have tasks to start.
 SECONDS_AHEAD = 0.04
 _MAX_TASKS_AHEAD = 8
-# Withdrawing a task delays the job that it makes way for by about 0.2 ms. So the queue grows slowly, and
-# stays short in a cluster where other jobs keep coming.
+# Each allocation's queue grows by one task after this many short runs. It thus stays short where other jobs
+# keep coming, and each task that must be withdrawn for such a job delays that job a little.
 RUNS_PER_TASK_AHEAD = 40
-_WEIGHT_OF_LAST_RUN = 0.1
+_WEIGHT_OF_LAST_RUN = 0.1  # In the moving average of the tasks' times.
 
 
 class ReusingSweepMaster(SweepMaster):
@@ -47,8 +48,8 @@ class ReusingSweepMaster(SweepMaster):
         useful = SECONDS_AHEAD / max(self._mean_seconds, SECONDS_AHEAD / _MAX_TASKS_AHEAD)
         return max(1, int(min(useful, self._short_runs / RUNS_PER_TASK_AHEAD)))
 
-    def can_queue(self) -> TaskRequest | None:
-        """Return the next task's ask, if that task is worth queueing and needs nothing fetched or set up."""
+    def next_to_queue(self) -> TaskRequest | None:
+        """Return the next task's ask, or None unless that task is worth queueing and needs no setting up."""
         if self._short_runs < SHORT_RUNS_BEFORE_QUEUEING or not self._ready:
             return None
         request, group = next(iter(self._ready.groups.items()))
@@ -61,7 +62,7 @@ class ReusingSweepMaster(SweepMaster):
         return request if may_run_again and not needs_more else None
 
     def queue(self, request: TaskRequest, container: ContainerId) -> None:
-        """Launch the next task in a queued container. `request` is what `can_queue` has returned."""
+        """Launch the next task in a queued container. `request` is what `next_to_queue` has returned."""
         task = self._ready.take(request)
         assert task is not None
         self._ask_for(request, self._asked[request] - 1)
@@ -138,9 +139,8 @@ class ReusingSweepMaster(SweepMaster):
             self._stop_queued(task.queued_in, TASK_CANCELLED[1])
 
     def _stop_everything(self, reason: Reason, diagnostics: str) -> None:
-        for container in reversed(
-            self._queued
-        ):  # The newest goes first, or it would start in another's place.
+        # Queued tasks are stopped first, newest first, or one would start as soon as an older one is killed.
+        for container in reversed(self._queued):
             self._stop_queued(container, diagnostics)
         super()._stop_everything(reason, diagnostics)
 

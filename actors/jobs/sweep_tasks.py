@@ -78,7 +78,8 @@ class ReadyTasks:
     def put_back(self, task: SweepTask, sweep: JobSpec) -> bool:
         """Put a task that has not run after all at the front, behind only retries and earlier tasks.
 
-        Return whether its group is a new one. The asks of the others must then be renewed, to be younger.
+        Return whether that took a new group. The scheduler serves the oldest ask first, so the caller must
+        then withdraw the other groups' asks and make them again.
         """
         group = next(iter(self.groups.values()), None)
         if group is not None and task.needs_same_as(group[0].spec):

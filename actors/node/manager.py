@@ -368,7 +368,7 @@ class NodeManager(Actor):
     ) -> None:
         self._ports.release(report.container)
         self._reporter.ended(report, exited_at, with_age)
-        if with_age and self._reporter.has_full_update:
+        if with_age and self._reporter.has_small_batch:
             self._updater.flush()
             self.system.is_turn_over = True
         else:

@@ -11,7 +11,9 @@ from aioyarn.protocols.states import ContainerState
 from aioyarn.protocols.usage import Measured
 
 _ENDS_PER_MESSAGE = 1000  # This keeps a message within the frame limit.
-_ENDS_PER_UPDATE = 3  # The manager handles a message in one step, which must not hold its loop for long.
+# Reused containers end a dozen at a time. The manager handles a message in one step, so their ends are sent
+# in small batches that do not hold its event loop for long.
+_ENDS_PER_SMALL_BATCH = 3
 _LATE_SECONDS = 1  # An end that is reported sooner than this is dated from when the manager hears of it.
 
 StateCounts = dict[ContainerId, dict[ContainerState, int]]
@@ -60,7 +62,10 @@ class Reporter:
         self._measured[container] = self._updates.measured[container] = measured
 
     def ended(self, report: ContainerEnded, exited_at: float | None = None, with_age: bool = False) -> None:
-        """With `with_age`, its age is sent however small, since another container has started at its end."""
+        """Add a container's end. `with_age` also sends how long ago that was, however short the time.
+
+        The manager needs that for a reused container, since the next one on its allocation started then.
+        """
         if with_age and exited_at is not None:
             self._updates.ages[report.container] = max(0.0, time.time() - exited_at)
         self._memory.pop(report.container, None)
@@ -74,8 +79,8 @@ class Reporter:
         self._updates.ended.append(report)
 
     @property
-    def has_full_update(self) -> bool:
-        return len(self._updates.ended) >= _ENDS_PER_UPDATE
+    def has_small_batch(self) -> bool:
+        return len(self._updates.ended) >= _ENDS_PER_SMALL_BATCH
 
     def has_unsaved_end(self, container: ContainerId) -> bool:
         return container in self._unsaved

@@ -54,7 +54,8 @@ class ActorSystem:
         self.clock = clock
         self.stopping = asyncio.Event()
         self.failure: BaseException | None = None
-        self.is_turn_over = False  # A handler that has taken long sets this, to let the loop run next.
+        # A handler sets this to let the event loop run other work before the next message is handled.
+        self.is_turn_over = False
         self.roots: dict[Runnable, None] = {}
         self._tasks = tasks
         self._loop = asyncio.get_running_loop()

@@ -107,7 +107,8 @@ class Scheduler(Actor):
         if (person := self._groups.person(message.user)) is None:
             self._groups.look_up(message.user, then=partial(self._admit, message))
             return
-        self._grants.reuse.revoke()  # It may bring a new queue, which lessens the others' shares.
+        # A new application may bring a new queue, which lowers the limits of a sweep that reuses containers.
+        self._grants.reuse.revoke()
         verdict, granted = self._admitter.admit(message, person)
         self._send(verdict)
         self._grants.announce(granted)
@@ -161,7 +162,8 @@ class Scheduler(Actor):
         ask = application.asks.get(message.key)
         count = message.count + (ask.count if ask else 0)
         if ask is not None and min(count, ask.count) > len(ask.reservations):
-            ask.set_row(ANY, count, relax_locality=True)  # It keeps its place, so the engine need not look.
+            # The ask was queued and stays queued, so it need not leave the engine's order and join it again.
+            ask.set_row(ANY, count, relax_locality=True)
         else:
             asks.set_row(self._engine, application, messages.AskRow(message.key, count), message.size)
         self._grants.schedule_pass()

@@ -22,7 +22,7 @@ class ReusePermit:
         self._send = send
 
     def consider(self, grant: Allocation) -> None:
-        """Give the permit to the application of the last grant of a pass, if it has earned it."""
+        """Take a pass's last grant. Its application gets the permit if it alone still asks for more."""
         application = grant.ask.application
         # A queue's `max_memory` is enforced by allocation, and so needs each to have just one container.
         is_capped = application.queue.policy.limits.is_memory_capped

@@ -72,14 +72,8 @@ def outcome_of(load: Callable[[], Callable[[], Any]], limit: int) -> Outcome:
     return frames.RETURNED, payload
 
 
-_PLAIN = {
-    type(None),
-    bool,
-    int,
-    float,
-    str,
-    bytes,
-}  # For these the standard pickler is enough, and is quicker.
+# For values of these types the standard pickler is enough, and is quicker.
+_PLAIN = {type(None), bool, int, float, str, bytes}
 
 
 def _raised(error: BaseException, limit: int) -> Outcome:

@@ -45,7 +45,7 @@ class Shutdown:
         """Kill the containers of connected nodes. Any other node kills its own when its lease expires."""
         self._applications.is_stopping = self._waits_for_containers = True
         for node in self._nodes.by_connection.values():
-            # The newest goes first, or a queued container would start in the place of one that is killed.
+            # Newest first, or a queued container would start as soon as an older one is killed.
             for container in reversed(node.containers.values()):
                 container.kill(ExitStatus.ABORTED, f"{KILLED_BY_RM}. The cluster is stopping.")
         self.check()

@@ -29,7 +29,8 @@ from aioyarn.protocols.messages.node import WithdrawQueued
 from aioyarn.protocols.messages.scheduler import Granted, RequestReuse
 from aioyarn.protocols.states import ExitStatus
 
-MAX_QUEUED_ON_A_NODE = 32  # On one node. But each allocation may have one, however many that makes.
+# A sweep that has more allocations than this on a node may still queue one task for each.
+MAX_QUEUED_ON_A_NODE = 32
 
 
 @dataclass(eq=False, slots=True)
@@ -48,7 +49,7 @@ class _NodeGroup:
 
 
 class ContainerReuse:
-    """The caller must carry out the sweep's effects after `queue_more`."""
+    """One sweep's groups of containers. The caller must carry out the sweep's effects after `queue_more`."""
 
     def __init__(self, outbox: Outbox, nodes: Nodes, application: RMApp, sweep: ReusingSweepMaster) -> None:
         self._outbox = outbox
@@ -76,7 +77,11 @@ class ContainerReuse:
             self._withdraw()
 
     def _withdraw(self) -> None:
-        """End the containers whose turn has not come. One order for each node follows its last launch."""
+        """End the containers whose turn has not come.
+
+        One whose launch has not been sent is killed. For the rest, each node gets one `WithdrawQueued`. That
+        names the newest container there, so that it cannot overtake any launch on its way to the launcher.
+        """
         latest = {}
         for container in self._app.containers.values():
             if container.is_queued and container.state is RMContainerState.ALLOCATED:
@@ -87,8 +92,8 @@ class ContainerReuse:
             node.send(WithdrawQueued(name))
 
     def granted(self, container: RMContainer) -> None:
-        """Have a container from the scheduler take part, if the task that it is about to get can."""
-        if self._is_allowed and container.key.task == self._sweep.can_queue():
+        """Add a newly granted container to its node's group, if its task is one that could be queued."""
+        if self._is_allowed and container.key.task == self._sweep.next_to_queue():
             group = self._group_for(container)
             if _are_alike(container, group.first):
                 group.holders.add(container)
@@ -96,7 +101,7 @@ class ContainerReuse:
 
     def queue_more(self, host: ContainerHost) -> None:
         """Queue tasks on a node until enough wait for the group's allocations."""
-        if not self._has_asked and self._sweep.can_queue():
+        if not self._has_asked and self._sweep.next_to_queue():
             self._has_asked = True
             self._outbox.add(RequestReuse(self._app.id))
         group = self._groups.get(host)
@@ -107,7 +112,7 @@ class ContainerReuse:
             return
         held = len(group.holders)
         wanted = max(held, min(held * self._sweep.tasks_ahead, MAX_QUEUED_ON_A_NODE))
-        while len(group.waiting) < wanted and (request := self._sweep.can_queue()):
+        while len(group.waiting) < wanted and (request := self._sweep.next_to_queue()):
             key = replace(first.key, task=request)
             grant = Granted(
                 app.id, key, NO_ALLOCATION, node.id, first.resource, first.label, policy=app.policy
@@ -123,17 +128,13 @@ class ContainerReuse:
             return None
         group.holders.discard(ended)
         group.waiting.pop(ended, None)
-        successor = (
-            next(iter(group.waiting), None)
-            if ended.has_allocation and _are_alike(ended, group.first)
-            else None
-        )
+        is_usable = ended.has_allocation and _are_alike(ended, group.first)
+        successor = next(iter(group.waiting), None) if is_usable else None
         if successor is not None:
             del group.waiting[successor]
             successor.take_allocation(ended.allocation, ended.finished_at or self._outbox.now)
-            if (
-                successor.reuse is not None
-            ):  # A restored container has none: it was queued under another name.
+            # The launcher counts a container that an earlier manager has queued under that manager's group.
+            if successor.reuse is not None:
                 group.holders.add(successor)
         if not group.holders and not group.waiting:
             del self._groups[ended.node]

@@ -263,12 +263,13 @@ class RMContainer:
         self.save()
 
     def note_run(self, ended_at: float) -> None:
-        """Have it charged for, since its end shows that its turn had come."""
+        """Note that a queued container's end shows that it has run, so that it is charged for."""
         self._has_run = True
         if not self.has_allocation:
             self.take_allocation(NO_ALLOCATION, ended_at)  # `charge_last` adds the time for which it ran.
 
     def unused_report(self) -> ContainerEnded:
+        """Return the end of a queued container whose turn never came."""
         return ContainerEnded(self.id, ExitStatus.KILLED_BY_APPMASTER, NOT_NEEDED)
 
     def _backdated(self, report: ContainerEnded, ended_at: float) -> ContainerEnded:
@@ -285,7 +286,7 @@ class RMContainer:
 
     @property
     def is_unused(self) -> bool:
-        """Whether it is queued, or its job had no task for it and gave it straight back."""
+        """Whether no task is known to have run in it: it is still queued, or its job gave it back unused."""
         if self.is_queued:
             return not self._has_run
         return self.kill_order is not None and self.kill_order.diagnostics == NOT_NEEDED
